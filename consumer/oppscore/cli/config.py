@@ -1,0 +1,96 @@
+"""`oppscore.toml`, overridden by `OPPSCORE_*` variables. Only this module reads the environment."""
+
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import Field, ValidationError
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+
+from oppscore.base import Section, UserError, describe
+from oppscore.crm.schema import Schema
+from oppscore.jobs.settings import RetrainSettings, SnapshotSettings
+from oppscore.scoring.settings import ScoringSettings, WritebackSettings
+from oppscore.sources.settings import Source
+from oppscore.stream.settings import StreamSettings
+from oppscore.training.settings import TrainingSettings
+from oppscore.transport.settings import KafkaSettings
+
+
+class Settings(Section):
+    """Everything but the CRM's schema."""
+
+    registry: str = Field("models", description="A folder or an fsspec URL for the models.")
+    kafka: KafkaSettings = KafkaSettings()
+    sources: tuple[Source, ...] = ()
+    stream: StreamSettings = StreamSettings()
+    scoring: ScoringSettings = ScoringSettings()
+    writeback: WritebackSettings = WritebackSettings()
+    training: TrainingSettings = TrainingSettings()
+    snapshots: SnapshotSettings = SnapshotSettings()
+    retrain: RetrainSettings = RetrainSettings()
+
+
+class Config(Schema, Settings):
+    """The whole file."""
+
+
+class _Environment(BaseSettings, Settings):
+    model_config = SettingsConfigDict(env_prefix="OPPSCORE_", env_nested_delimiter="__")
+
+
+_Loaded = TypeVar("_Loaded", bound=Settings)
+
+
+def load_config(path: Path, bootstrap_servers: str | None = None) -> Config:
+    if not path.is_file():
+        raise UserError(
+            f"There is no {path}. Run `oppscore init` on your exports to write one, "
+            "or name another with --config."
+        )
+    return _load(Config, path, bootstrap_servers)
+
+
+def load_settings(path: Path, bootstrap_servers: str | None = None) -> Settings:
+    """For commands that also work without a config file."""
+    return _load(Config if path.is_file() else Settings, path, bootstrap_servers)
+
+
+def _load(kind: type[_Loaded], path: Path, bootstrap_servers: str | None) -> _Loaded:
+    try:
+        data = tomllib.loads(path.read_text("utf-8-sig")) if path.is_file() else {}
+        data = _merged(data, EnvSettingsSource(_Environment)())
+        if bootstrap_servers:
+            data = _merged(data, {"kafka": {"bootstrap_servers": bootstrap_servers}})
+        return _anchored(kind.model_validate(data), path.parent)
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise UserError(f"{path} is not valid TOML: {error}.") from None
+    except SettingsError as error:
+        raise UserError(f"An OPPSCORE_* variable is wrong: {error}.") from None
+    except ValidationError as error:
+        raise UserError(
+            f"{path} (or an OPPSCORE_* variable) is wrong: {describe(error)}."
+        ) from None
+
+
+def _merged(base: Any, override: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(override, dict)):
+        return override
+    return base | {key: _merged(base.get(key), value) for key, value in override.items()}
+
+
+def _anchored(settings: _Loaded, folder: Path) -> _Loaded:
+    """Paths in the file start from the file's folder, wherever the command runs."""
+
+    def anchor(value: Any) -> Any:
+        if isinstance(value, Path):
+            return folder / value.expanduser()
+        if isinstance(value, Section):
+            return value.model_copy(update={name: anchor(part) for name, part in value})
+        if isinstance(value, dict):
+            return {name: anchor(part) for name, part in value.items()}
+        return tuple(map(anchor, value)) if isinstance(value, tuple) else value
+
+    registry = settings.registry if "://" in settings.registry else folder / settings.registry
+    anchored: _Loaded = anchor(settings).model_copy(update={"registry": str(registry)})
+    return anchored

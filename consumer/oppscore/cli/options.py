@@ -1,0 +1,49 @@
+"""Options that several commands share, and the way commands speak."""
+
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+DEFAULT_CONFIG = Path("oppscore.toml")
+
+
+def moment(text: str) -> datetime:
+    """An ISO 8601 date or time; UTC unless it names a zone."""
+    try:
+        parsed = datetime.fromisoformat(text)
+    except ValueError:
+        raise typer.BadParameter("give a date as 2026-03-10 or 2026-03-10T14:05:09Z.") from None
+    return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+
+
+ConfigPath = Annotated[
+    Path, typer.Option("--config", envvar="OPPSCORE_CONFIG", help="The config file.")
+]
+BootstrapServers = Annotated[
+    str | None,
+    typer.Option(metavar="HOST:PORT", envvar="OPPSCORE_BOOTSTRAP_SERVERS", help="Kafka brokers."),
+]
+AsOf = Annotated[
+    datetime | None,
+    typer.Option(parser=moment, metavar="DATE", help="Set the clock. It filters nothing."),
+]
+ExportedAt = Annotated[
+    datetime | None,
+    typer.Option(
+        parser=moment, metavar="DATE", help="The time of rows that have no modified time."
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def printable(text: str) -> str:
+    """CRM text with its control characters blanked, so that it cannot drive a terminal."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def say(message: str) -> None:
+    """Tell the user something. Stdout is for data alone."""
+    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr, flush=True)

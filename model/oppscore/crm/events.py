@@ -1,0 +1,58 @@
+"""The event: one change to one record."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
+
+from oppscore.base import UserError, describe
+
+MAX_MESSAGE_BYTES = 1 << 20
+MAX_NESTING = 32
+
+# The time of an export row that has none, so that every real event outranks it.
+UNDATED = datetime(1970, 1, 1, tzinfo=UTC)
+
+Op = Literal["upsert", "patch", "delete", "gap", "merge"]
+Id = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=512)]
+Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
+
+
+class BadEventError(UserError):
+    """One message cannot be applied. The text names the cause and never quotes a field's value."""
+
+
+class Event(BaseModel):
+    """One change to one CRM record. Order is by `time`, then `seq`, then arrival."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    entity: Id = Field(description="The table: opportunity, account, lead, product, line_item...")
+    id: Id
+    op: Op = Field(
+        description="upsert: the whole record. patch: some fields. delete: undone only by a newer "
+        "upsert. gap: the source lost a change. merge: the record continues as `into`."
+    )
+    time: datetime = Field(description="When the change was made; UTC unless it names a zone.")
+    seq: Annotated[tuple[Int64, ...], Field(max_length=16)] | None = Field(
+        None, description="Orders changes that have the same time."
+    )
+    fields: dict[str, Any] | None = Field(
+        None, description="By the CRM's own names. In a patch, absent is unchanged, null cleared."
+    )
+    into: Id | None = Field(None, description="The id that a merged record continues under.")
+
+    @classmethod
+    def parse(cls, message: bytes) -> "Event":
+        if len(message) > MAX_MESSAGE_BYTES:
+            raise BadEventError(
+                f"The message has {len(message):,} bytes; the limit is {MAX_MESSAGE_BYTES:,}."
+            )
+        try:
+            event: Event = cls.__pydantic_validator__.validate_json(message)
+        except ValidationError as error:
+            raise BadEventError(f"Not an event: {describe(error)}.") from None
+        return event
+
+    def dump(self) -> bytes:
+        return self.__pydantic_serializer__.to_json(self, exclude_defaults=True)

@@ -1,0 +1,111 @@
+"""The gate that every event passes: names and values are made canonical, or it is refused."""
+
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from typing import Any
+
+from oppscore.crm import values
+from oppscore.crm.events import MAX_NESTING, BadEventError, Event
+from oppscore.crm.ids import long_salesforce_id
+from oppscore.crm.schema import Field, Schema, Table
+from oppscore.crm.values import fold
+
+# Wide enough for a source that labels local time as UTC.
+MAX_CLOCK_SKEW = timedelta(days=1)
+
+# A field's canonical name, its parser, and what the parser expects.
+Reader = tuple[str, Callable[[Any], Any], str]
+
+
+class Intake:
+    def __init__(self, schema: Schema) -> None:
+        self._long_ids = schema.crm == "salesforce"
+        self._currencies = {fold(code) for code in schema.rates}
+        self._tables = {
+            spelling: (entity, table.currency, readers)
+            for entity, table in schema.tables.items()
+            for readers in [self._readers(table)]
+            for name in (*table.names, entity)
+            for spelling in (name, fold(name))
+        }
+        self._entities = ", ".join(schema.tables)
+
+    def admit(self, event: Event, now: datetime | None = None) -> Event:
+        """Make the event canonical, in place. Admitting it again changes nothing.
+
+        With `now`, an event from the future is refused: it would outrank every real change.
+        """
+        table = self._tables.get(event.entity) or self._tables.get(fold(event.entity))
+        if table is None:
+            raise BadEventError(
+                f"The entity {event.entity!r} is not a configured table ({self._entities})."
+            )
+        entity, currency, readers = table
+        if entity != event.entity:
+            event.entity = entity
+        if event.time.tzinfo is None:
+            event.time = values.utc(event.time)
+        if now is not None and event.time - now > MAX_CLOCK_SKEW:
+            raise BadEventError(
+                f"The event is dated {event.time:%Y-%m-%d}, more than a day ahead. "
+                "Check the source's clock and its unit of time."
+            )
+        if self._long_ids and len(event.id) == 15:
+            event.id = long_salesforce_id(event.id)
+        if event.fields is not None:
+            fields = vars(event)["fields"] = _read(event.fields, readers)
+            if currency and (code := fields.get(currency)):
+                self._check_currency(currency, code)
+        elif event.op in ("upsert", "patch"):
+            raise BadEventError(f"The {event.op} has no `fields`.")
+        if event.op == "merge" and event.into in (None, event.id):
+            raise BadEventError("A merge needs `into`, the id of another record.")
+        return event
+
+    def _check_currency(self, field: str, code: Any) -> None:
+        if fold(str(code)) not in self._currencies:
+            raise BadEventError(
+                f"`{field}` names the currency {str(code)[:24]!r}, which has no rate. "
+                "Add it under [rates] in the config."
+            )
+
+    def _readers(self, table: Table) -> dict[str, Reader]:
+        readers = {name: self._reader(name, field) for name, field in table.fields.items()}
+        spellings = {
+            fold(spelling): readers[name]
+            for name, field in table.fields.items()
+            for spelling in (field.column or name, name)
+        }
+        return spellings | readers
+
+    def _reader(self, name: str, field: Field) -> Reader:
+        parse, expected = values.PARSERS[field.type]
+        aliases = {fold(code): meaning for code, meaning in field.aliases.items()}
+        lengthen = self._long_ids and field.type in ("id", "link")
+
+        def respell(label: str) -> str:
+            label = aliases.get(fold(label), label)
+            return long_salesforce_id(label) if lengthen else label
+
+        def parse_and_respell(value: Any) -> Any:
+            parsed = parse(value)
+            if isinstance(parsed, list):
+                return sorted(set(map(respell, parsed)))
+            return respell(parsed) if isinstance(parsed, str) else parsed
+
+        return name, parse_and_respell if aliases or lengthen else parse, expected
+
+
+def _read(fields: dict[str, Any], readers: dict[str, Reader]) -> dict[str, Any]:
+    canonical = {}
+    for spelling, value in fields.items():
+        name, parse, expected = (
+            readers.get(spelling)
+            or readers.get(fold(spelling))
+            or (spelling, values.anything, f"a value nested at most {MAX_NESTING} deep")
+        )
+        try:
+            canonical[name] = None if value is None else parse(value)
+        except (ValueError, TypeError, OverflowError):
+            raise BadEventError(f"The field {name[:80]!r} does not hold {expected}.") from None
+    return canonical

@@ -1,0 +1,129 @@
+"""A record: what a CRM row's events add up to, in whichever order and however often they come."""
+
+from bisect import bisect_left
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from operator import itemgetter
+from typing import Any
+
+import orjson
+
+from oppscore.base import UserError
+from oppscore.crm.events import Event, Op
+
+FORMAT = 1
+MAX_RECORD_BYTES = 2 << 20
+MAX_HISTORY = 32
+
+# An event's place in the order: its time in seconds, then its `seq`.
+Stamp = list[float]
+Observation = list[Any]  # [stamp, value]
+
+
+@dataclass(slots=True)
+class Record:
+    fields: dict[str, Any] = field(default_factory=dict)
+    # The newest upsert or delete. It dates every field that is not in `patched`.
+    whole: Stamp | None = None
+    patched: dict[str, Stamp] = field(default_factory=dict)
+    history: dict[str, list[Observation]] = field(default_factory=dict)
+    # The tombstone stays: a late update must not revive a deleted record.
+    deleted: bool = False
+    # A change that the source lost after `whole`, which makes the record stale.
+    gap: Stamp | None = None
+    merged_into: str | None = None
+    # What the scorer last said about a deal. Stored here so that both commit together.
+    memo: list[Any] | None = None
+
+    @property
+    def exists(self) -> bool:
+        """It is known whole, and not deleted."""
+        return self.whole is not None and not self.deleted
+
+    def apply(self, event: Event, tracked: Collection[str] = ()) -> None:
+        """Merge an admitted event. Of two with equal stamps, the later arrival wins."""
+        stamp = [event.time.timestamp(), *event.seq] if event.seq else [event.time.timestamp()]
+        current = self.whole is None or stamp >= self.whole
+        fields = event.fields or {}
+        if event.op == "patch":
+            for name, value in fields.items():
+                if name in tracked:
+                    self._observe(name, stamp, value)
+                if current and stamp >= self.patched.get(name, stamp):
+                    self.patched[name] = stamp
+                    self.fields[name] = value
+        elif event.op == "upsert":
+            for name in tracked:
+                self._observe(name, stamp, fields.get(name))
+            if current:
+                self._replace(stamp, fields, deleted=False)
+        elif event.op == "gap":
+            if current:
+                self.gap = max(stamp, self.gap or stamp)
+        elif current:
+            self._replace(stamp, {}, deleted=True)
+        if event.op == "merge":
+            self.merged_into = event.into
+
+    def _replace(self, stamp: Stamp, fields: dict[str, Any], *, deleted: bool) -> None:
+        newer = {name: at for name, at in self.patched.items() if at > stamp}
+        self.fields = fields | {name: self.fields[name] for name in newer}
+        self.whole, self.patched, self.deleted = stamp, newer, deleted
+        if self.gap is not None and self.gap <= stamp:
+            self.gap = None
+
+    def _observe(self, name: str, stamp: Stamp, value: Any) -> None:
+        # Repeats are kept while there is room: a late event may yet fall between two of them.
+        seen = self.history.setdefault(name, [])
+        if not seen or stamp > seen[-1][0]:
+            seen.append([stamp, value])
+        else:
+            place = bisect_left(seen, stamp, key=itemgetter(0))
+            seen[place : place + (seen[place][0] == stamp)] = [[stamp, value]]
+        if len(seen) > MAX_HISTORY:
+            del seen[next((i for i in range(1, MAX_HISTORY) if seen[i][1] == seen[i - 1][1]), 0)]
+
+    def events(self, entity: str, id: str) -> Iterator[Event]:
+        """Events that rebuild this record's values and history under `id`."""
+
+        def event(op: Op, stamp: Stamp, fields: dict[str, Any] | None = None) -> Event:
+            time, seq = datetime.fromtimestamp(stamp[0], UTC), tuple(map(int, stamp[1:]))
+            return Event(entity=entity, id=id, op=op, time=time, seq=seq or None, fields=fields)
+
+        if self.whole is not None:
+            older = {name: v for name, v in self.fields.items() if name not in self.patched}
+            yield (
+                event("delete", self.whole) if self.deleted else event("upsert", self.whole, older)
+            )
+        for name, seen in self.history.items():
+            yield from (event("patch", stamp, {name: value}) for stamp, value in seen)
+        for name, stamp in self.patched.items():
+            yield event("patch", stamp, {name: self.fields[name]})
+        if self.gap is not None:
+            yield event("gap", self.gap)
+
+    def dump(self) -> bytes:
+        return orjson.dumps(
+            (
+                FORMAT,
+                self.fields,
+                self.whole,
+                self.patched,
+                self.history,
+                self.deleted,
+                self.gap,
+                self.merged_into,
+                self.memo,
+            )
+        )
+
+    @classmethod
+    def load(cls, state: bytes) -> "Record":
+        version, *parts = orjson.loads(state)
+        if version != FORMAT:
+            raise UserError(
+                f"The stored state has format {version}, and this oppscore reads format {FORMAT}. "
+                "Upgrade oppscore."
+            )
+        return cls(*parts)

@@ -1,0 +1,174 @@
+"""The user's CRM, as `oppscore.toml` describes it: tables, fields, links and the outcome."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import BeforeValidator, PositiveFloat, model_validator
+from pydantic import Field as Setting
+
+from oppscore.base import Section
+from oppscore.crm.files import Dialect, History
+from oppscore.crm.values import fold, label
+
+DEAL = "opportunity"
+
+FieldType = Literal["number", "money", "date", "category", "list", "text", "id", "link"]
+Label = Annotated[str, BeforeValidator(lambda v: label(v) if isinstance(v, int | float) else v)]
+
+
+class Field(Section):
+    type: FieldType = Setting(description="An id is never a feature; a link is also a category.")
+    to: str | None = Setting(None, description="The table that a link points at.")
+    column: str | None = Setting(None, description="Its header in exports, if not its name.")
+    label: str | None = Setting(None, description="What reasons call it.")
+    group: str | None = Setting(None, description="The driver that it is ablated with.")
+    exclude: str | None = Setting(None, description="Why it is no feature.")
+    keep: bool = Setting(False, description="Use it even if the leak guard objects.")
+    actionable: bool = Setting(False, description="The seller can change it, so advise on it.")
+    aliases: dict[str, str] = Setting({}, description="Codes or spellings, and what they mean.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.type == "link") != (self.to is not None):
+            raise ValueError('`to` and type = "link" go together')
+        if self.keep and self.exclude:
+            raise ValueError("it has both `keep` and `exclude`; remove one")
+        return self
+
+
+class Table(Section):
+    file: Path | None = Setting(None, description="Its export.")
+    id: str | None = Setting(None, description="Its key field. Without one, rows are numbered.")
+    modified: str | None = Setting(None, description="The field that dates a row. No feature.")
+    currency: str | None = Setting(None, description="The field that names a row's currency.")
+    many: bool = Setting(False, description="A deal has several of these rows, as line items.")
+    names: tuple[str, ...] = Setting((), description="What the CRM's messages call this table.")
+    dialect: Dialect = Dialect()
+    fields: dict[str, Field] = {}
+
+
+class Roles(Section):
+    """The deal's fields that mean something to oppscore itself."""
+
+    name: str | None = Setting(None, description="Shown beside the id; never published.")
+    stage: str | None = None
+    amount: str | None = None
+    created: str | None = Setting(None, description="When the deal was opened.")
+    close_date: str | None = Setting(None, description="When the seller expects it to close.")
+    closed: str | None = Setting(None, description="When it did close; may be `close_date`.")
+    probability: str | None = Setting(None, description="The seller's own estimate.")
+
+
+class Outcome(Section):
+    """Fields, and the values of each that close a deal. `won` is tried first."""
+
+    won: dict[str, tuple[Label, ...]] = Setting(min_length=1)
+    lost: dict[str, tuple[Label, ...]] = Setting(min_length=1)
+
+    @cached_property
+    def _rules(self) -> list[tuple[str, set[str], Literal["won", "lost"]]]:
+        sides: dict[Literal["won", "lost"], Any] = {"won": self.won, "lost": self.lost}
+        return [
+            (name, set(map(fold, values)), status)
+            for status, side in sides.items()
+            for name, values in side.items()
+        ]
+
+    def of(self, fields: Mapping[str, Any]) -> Literal["won", "lost"] | None:
+        for name, values, status in self._rules:
+            value = fields.get(name)
+            if value is not None and fold(label(value) or "") in values:
+                return status
+        return None
+
+
+class Join(NamedTuple):
+    """How a table is reached from `parent`, the next table on the way to the deal."""
+
+    table: str
+    parent: str
+    field: str
+    backward: bool  # `field` is this table's and points at the deal; otherwise it is the parent's.
+
+
+class Schema(Section):
+    crm: Literal["salesforce", "dynamics", "hubspot"] | None = None
+    tables: dict[str, Table]
+    outcome: Outcome
+    roles: Roles = Roles()
+    history: tuple[History, ...] = ()
+    rates: dict[str, PositiveFloat] = Setting(
+        {}, description="What one unit of each currency is worth in the reporting currency."
+    )
+
+    @property
+    def deal(self) -> Table:
+        return self.tables[DEAL]
+
+    @cached_property
+    def tracked(self) -> tuple[str, ...]:
+        """The deal's fields whose past values are kept."""
+        return tuple(filter(None, (self.roles.stage, self.roles.amount, self.roles.close_date)))
+
+    @cached_property
+    def joins(self) -> dict[str, Join]:
+        """The shortest way from a deal to each table that it can reach, nearest tables first."""
+        joins: dict[str, Join] = {}
+        reached = [DEAL]
+        for parent in reached:
+            ways = [
+                Join(field.to, parent, name, backward=False)
+                for name, field in self.tables[parent].fields.items()
+                if field.to
+            ] + [
+                Join(table, DEAL, name, backward=True)
+                for table in self.tables
+                for name, field in self.tables[table].fields.items()
+                if field.to == parent == DEAL
+            ]
+            for join in ways:
+                if join.table not in reached:
+                    joins[join.table] = join
+                    reached.append(join.table)
+        return joins
+
+    def route(self, table: str) -> list[Join]:
+        """The joins that lead from a deal to `table`."""
+        return [] if table == DEAL else [*self.route(self.joins[table].parent), self.joins[table]]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if DEAL not in self.tables:
+            raise ValueError(f"[tables.{DEAL}] is missing")
+        for entity, table in self.tables.items():
+            for name in (table.id, table.modified, table.currency):
+                self._require(entity, name, f"tables.{entity}")
+            for name, field in table.fields.items():
+                if field.to and field.to not in self.tables:
+                    raise ValueError(f"{entity}.{name} links to `{field.to}`, which is no table")
+        for name in (*self.outcome.won, *self.outcome.lost):
+            self._require(DEAL, name, "outcome", "category", "number", "link")
+        for role, name in self.roles:
+            self._require(DEAL, name, f"roles.{role}", *_ROLE_TYPES.get(role, ()))
+        return self
+
+    def _require(self, entity: str, name: str | None, user: str, *types: str) -> None:
+        if name is None:
+            return
+        field = self.tables[entity].fields.get(name)
+        if field is None:
+            raise ValueError(f"{user} names `{name}`, which is not in [tables.{entity}.fields]")
+        if types and field.type not in types:
+            raise ValueError(f"{user} needs a {' or '.join(types)}, but `{name}` is {field.type}")
+
+
+_ROLE_TYPES = {
+    "stage": ("category", "link"),
+    "amount": ("money", "number"),
+    "created": ("date",),
+    "close_date": ("date",),
+    "closed": ("date",),
+    "probability": ("number",),
+}

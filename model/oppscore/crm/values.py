@@ -1,0 +1,94 @@
+"""One canonical form for each type of field, whichever way a CRM spelt the value.
+
+Each parser takes a JSON value other than null and returns None for an empty one. It raises
+ValueError or TypeError for a value of another type.
+"""
+
+from collections.abc import Callable
+from datetime import UTC, date, datetime
+from functools import lru_cache
+from typing import Any
+
+from oppscore.crm.events import MAX_NESTING
+
+DAY = 86_400
+LARGEST_NUMBER = 1e30  # Leaves room to add many up in the 32-bit floats that trees compare.
+_EPOCH = date(1970, 1, 1).toordinal()
+
+
+def number(value: Any) -> float | None:
+    if value == "":
+        return None
+    parsed = float(value)
+    if not -LARGEST_NUMBER < parsed < LARGEST_NUMBER:
+        raise ValueError("not a finite number")
+    return parsed
+
+
+def label(value: Any) -> str | None:
+    """A category, an id or a text. 3, 3.0 and "3" are the same label."""
+    if type(value) is str:
+        return value.strip() or None
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int | float):
+        return str(int(value) if value == int(value) else value)
+    raise TypeError("not a single value")
+
+
+def labels(value: Any) -> list[str] | None:
+    """A multi-select value, given as a list or joined by semicolons."""
+    items = value.split(";") if isinstance(value, str) else value
+    found = map(label, items if isinstance(items, list) else [items])
+    return sorted({item for item in found if item}) or None
+
+
+def iso_date(value: Any) -> str | None:
+    if value == "":
+        return None
+    day_number(value)
+    return str(value)
+
+
+def anything(value: Any, depth: int = 1) -> Any:
+    """A field that the config does not declare is kept as it came, for later models."""
+    if depth > MAX_NESTING:
+        raise ValueError("nested too deeply")
+    if isinstance(value, dict):
+        return {name: anything(item, depth + 1) for name, item in value.items()}
+    if isinstance(value, list):
+        return [anything(item, depth + 1) for item in value]
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        return str(value)
+    return value
+
+
+def fold(text: str) -> str:
+    """The form in which names and labels are compared: letter case and spacing don't count."""
+    return " ".join(text.casefold().split())
+
+
+def utc(moment: datetime) -> datetime:
+    return moment.replace(tzinfo=UTC) if moment.tzinfo is None else moment.astimezone(UTC)
+
+
+@lru_cache(maxsize=1 << 14)
+def day_number(iso: str) -> int:
+    """The UTC day of an ISO 8601 date or time, counted from 1970."""
+    return utc(datetime.fromisoformat(iso)).toordinal() - _EPOCH
+
+
+def day_of(moment: datetime) -> int:
+    return int(moment.timestamp() // DAY)
+
+
+PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
+    "number": (number, "a finite number"),
+    "money": (number, "a finite number"),
+    "date": (iso_date, "an ISO 8601 date"),
+    "category": (label, "a single value"),
+    "list": (labels, "a list of values"),
+    "text": (label, "text"),
+    "id": (label, "an id"),
+    "link": (label, "an id"),
+}

@@ -1,0 +1,1 @@
+"""Export files, as people save them, read into events."""

@@ -1,0 +1,31 @@
+"""The [scoring] and [writeback] sections of the config."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from oppscore.base import Section
+
+
+class ScoringSettings(Section):
+    drivers: int = Field(3, ge=0, description="Most drivers on each side of a score.")
+    grades: tuple[int, int, int] = Field((75, 50, 25), description="Lowest score of A, B and C.")
+    trend_points: float = Field(3, gt=0, description="Smallest move in a week that is a trend.")
+    recommendations: int = Field(0, ge=0, description="Most recommendations on a published score.")
+    horizon_days: int = Field(
+        90, ge=1, description="How long a closed or deleted deal stays in memory, untouched."
+    )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not 100 >= self.grades[0] > self.grades[1] > self.grades[2] > 0:
+            raise ValueError("grades must fall from A to C, between 100 and 1")
+        return self
+
+
+class WritebackSettings(Section):
+    enabled: bool = Field(False, description="Publish flat records for a Kafka Connect sink.")
+    min_points: int = Field(5, ge=1, description="Smallest move since the last write to write.")
+    fields: dict[Literal["id", "score", "grade", "trend", "reasons"], str] = Field(
+        {}, description="The CRM's name for each part of the record. Never read as features."
+    )

@@ -1,0 +1,1 @@
+"""A made-up CRM that knows why its deals are won."""

@@ -1,0 +1,1 @@
+"""CRM message formats, decoded into events."""
