@@ -1,0 +1,54 @@
+"""A folder of simulated exports. It remembers its CRM, and how far the live stream has got."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, ValidationError
+
+from oppscore.base import UserError, describe
+from oppscore.simulation.crm import Simulation
+from oppscore.simulation.exports import HistoryKind, export
+
+FILE = "simulation.json"
+
+
+class Saved(BaseModel):
+    format: Literal[1] = 1
+    crm: Simulation
+    history: HistoryKind
+    position: float | None = None
+
+    @classmethod
+    def load(cls, folder: Path) -> Self | None:
+        if not (folder / FILE).exists():
+            return None
+        try:
+            return cls.model_validate_json((folder / FILE).read_bytes())
+        except ValidationError as error:
+            raise UserError(
+                f"{folder / FILE} cannot be read: {describe(error)}. Simulate into a new folder."
+            ) from None
+
+    def create(self, folder: Path) -> None:
+        """Write the exports, unless that would overwrite somebody's files."""
+        if taken := [path.name for path in folder.glob("*") if path.suffix in _SUFFIXES]:
+            raise UserError(f"{folder} already holds {min(taken)}. Name a new or empty folder.")
+        export(self.crm, folder, self.history)
+        self.save(folder)
+
+    def save(self, folder: Path) -> None:
+        draft = folder / f".{FILE}"
+        draft.write_text(self.model_dump_json(indent=2), "utf-8")
+        draft.replace(folder / FILE)
+
+    def has_same_past(self, crm: Simulation) -> bool:
+        """`crm` would have exported the same files: a shift yet to come changes none of them."""
+
+        def past(crm: Simulation) -> Simulation:
+            return replace(crm, shift=None) if crm.shift and crm.shift >= crm.now else crm
+
+        return past(crm) == past(self.crm)
+
+
+_SUFFIXES = (".csv", ".jsonl", ".toml")
