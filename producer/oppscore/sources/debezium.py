@@ -1,0 +1,156 @@
+"""Debezium's change events: in their envelope or flattened, with or without a schema."""
+
+import re
+from collections import deque
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from oppscore.crm.events import BadEventError, Event
+from oppscore.sources import connect, times
+from oppscore.sources.columns import Columns, Row, RowFormat, schema_table
+from oppscore.sources.messages import Body, Message, Reader, sent_at
+from oppscore.sources.settings import Source
+from oppscore.sources.tables import Tables, Target, fold
+
+_BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4})*[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]{2}")
+_LOG_NUMBER = re.compile(r"[0-9]{1,18}$")
+_SQL_SERVER_LSN = re.compile(r"[0-9a-f]{8}:[0-9a-f]{8}:[0-9a-f]{4}")
+# Known to be decimals even without a config.
+_AMOUNTS = {"amount", "amount_usdollar", "expected_revenue"}
+_NOT_NUMBERS = {"NAN", "POSITIVE_INFINITY", "NEGATIVE_INFINITY"}
+
+
+class _Origin(BaseModel):
+    """The `source` block. Each database has its own way to give a place in its log."""
+
+    table: str | None = None
+    collection: str | None = None
+    ts_ms: int | None = None
+    lsn: int | None = None
+    scn: str | int | None = None
+    file: str | None = None
+    pos: int | None = None
+    row: int | None = None
+    change_lsn: str | None = None
+
+    def position(self) -> tuple[int, ...] | None:
+        if self.lsn is not None:  # PostgreSQL
+            return (self.lsn,)
+        if self.pos is not None:  # MySQL
+            log = _LOG_NUMBER.search((self.file or "")[-18:])
+            return (int(log[0]) if log else 0, self.pos, self.row or 0)
+        if self.change_lsn and _SQL_SERVER_LSN.fullmatch(self.change_lsn):
+            return tuple(int(part, 16) for part in self.change_lsn.split(":"))
+        return (int(self.scn),) if self.scn and _LOG_NUMBER.match(str(self.scn)) else None  # Oracle
+
+
+class _Change(BaseModel):
+    op: Literal["c", "u", "d", "r", "t", "m"]
+    before: Row | None = None
+    after: Row | None = None
+    source: _Origin | None = None
+    ts_ms: int | None = None
+
+
+class Debezium(RowFormat):
+    def __init__(self, source: Source, tables: Tables, reader: Reader) -> None:
+        super().__init__(source, tables, reader)
+        self._scales = {fold(name): scale for name, scale in source.scales.items()}
+        # A tombstone has only Kafka's time, which can be later than the row's re-creation. So one
+        # that merely follows a delete is dropped. Forgetting a key only repeats that delete.
+        self._just_deleted: deque[bytes | None] = deque(maxlen=256)
+
+    def __call__(self, message: Message) -> list[Event]:
+        body = self._reader.value(message)
+        if body.value is None:
+            if message.key not in self._just_deleted:
+                return self._tombstone(message)
+            self._just_deleted.remove(message.key)
+            return []
+        if type(body.value) is not dict:
+            raise BadEventError("The message is not a JSON object, as Debezium's are.")
+        if _is_housekeeping(body.value):
+            return []
+        change = _Change.model_validate(_envelope(body.value))
+        if change.op == "d":
+            self._just_deleted.append(message.key)
+        return [] if change.op == "m" else self._events(change, body, message)
+
+    def _events(self, change: _Change, body: Body, message: Message) -> list[Event]:
+        origin = change.source or _Origin()
+        row = (change.before if change.op == "d" else change.after) or {}
+        target = self._target(origin.table or origin.collection or schema_table(body.schema), row)
+        if target is None:
+            return []
+        if change.op == "t":
+            raise BadEventError(
+                f"The table of {target.entity} rows was truncated, which names no records. "
+                "Send a delete for each one that is gone for good."
+            )
+        if not row and change.op != "d":
+            raise BadEventError("The change has no `after` row.")
+        fields = {name: value for name, value in row.items() if not connect.is_unavailable(value)}
+        if change.op != "d":
+            fields = self._dated(self._decimals(fields, target, body.schema is not None), target)
+        columns = Columns(fields, target)
+        if columns.awaits_id():
+            return []
+        if committed := origin.ts_ms or change.ts_ms:
+            time = times.moment(committed, "ms", "ts_ms")
+        else:  # A deleted row's modified time is that of its last update.
+            time = (change.op != "d" and columns.modified()) or sent_at(message)
+        id, seq = self._id(columns, message), origin.position()
+        if change.op == "d" or columns.deleted():
+            return [target.event(id, "delete", time, seq)]
+        # A patch leaves alone the large values that the log did not repeat.
+        return [
+            target.event(id, "upsert" if len(fields) == len(row) else "patch", time, seq, fields)
+        ]
+
+    def _decimals(self, row: Row, target: Target, typed: bool) -> Row:
+        for name, value in row.items():
+            if type(value) is str:
+                row[name] = self._text(name, value, target, typed)
+            elif connect.is_variable_decimal(value):
+                row[name] = connect.decimal(value["value"], value["scale"], name)
+        return row
+
+    def _text(self, name: str, value: str, target: Target, typed: bool) -> Any:
+        if not typed and (scale := self._scales.get(fold(name))) is not None:
+            return connect.decimal(value, scale, name)
+        kind = target.type(name)
+        if kind == "date" and value in ("infinity", "-infinity"):
+            return None
+        if kind in ("number", "money") or (not self._tables.configured and fold(name) in _AMOUNTS):
+            if value in _NOT_NUMBERS:
+                return None
+            if not typed and self._source.decimals == "precise" and _BASE64.fullmatch(value):
+                raise BadEventError(
+                    f"The field {name[:80]!r} may be a base64 decimal, and the message has no "
+                    "schema to give its scale. Set decimal.handling.mode=double on the connector, "
+                    'or set `scales` or decimals = "string" in [[sources]].'
+                )
+        return value
+
+
+def _is_housekeeping(value: Row) -> bool:
+    """A heartbeat, a schema change or a transaction's boundary."""
+    keys = value.keys()
+    return keys == {"ts_ms"} or keys >= {"ddl", "source"} or keys >= {"status", "data_collections"}
+
+
+def _envelope(value: Row) -> Row:
+    """Put a row that ExtractNewRecordState flattened back in its envelope."""
+    if "op" in value and (
+        "after" in value or "before" in value or type(value.get("source")) is dict
+    ):
+        return value
+    if "after" in value and "before" in value:
+        return value
+    added = {name[2:]: item for name, item in value.items() if name.startswith("__")}
+    row = {name: item for name, item in value.items() if not name.startswith("__")}
+    origin = {name.removeprefix("source_"): item for name, item in added.items() if name != "ts_ms"}
+    op = "d" if added.get("deleted") in (True, "true") else added.get("op") or "u"
+    side = "before" if op == "d" else "after"
+    return {"op": op, side: row, "source": origin, "ts_ms": added.get("ts_ms")}

@@ -1,0 +1,102 @@
+"""Which table a message is about, and what the config knows of that table's fields."""
+
+from collections.abc import Collection
+from datetime import datetime
+from functools import lru_cache
+from typing import Any
+
+from oppscore.crm import values
+from oppscore.crm.events import MAX_NESTING, BadEventError, Event, Op
+from oppscore.crm.schema import DEAL, Field, Schema, Table
+
+# What CRMs and their databases call the five standard tables.
+_NAMES = {
+    DEAL: "opportunity opportunities deal deals crm_lead 0-3",
+    "account": "account accounts company companies 0-2",
+    "lead": "lead leads 0-136",
+    "product": "product products product2 0-7",
+    "line_item": "line_item line_items opportunitylineitem opportunityproduct "
+    "opportunityproducts 0-8",
+}
+_STANDARD = {name: entity for entity, names in _NAMES.items() for name in names.split()}
+
+fold = lru_cache(maxsize=1 << 12)(values.fold)
+
+
+class Target:
+    """A table that events are made for. Without a config, nothing is known of its fields."""
+
+    def __init__(self, entity: str, table: Table | None = None) -> None:
+        self.entity = entity
+        self.table = table or Table()
+        self._names = {
+            fold(spelling): name
+            for name, field in self.table.fields.items()
+            for spelling in (field.column or name, name)
+        }
+
+    def name(self, spelling: str) -> str | None:
+        """The config's name for a field, if it has the field."""
+        return self._names.get(fold(spelling))
+
+    def field(self, spelling: str) -> Field | None:
+        name = self._names.get(fold(spelling))
+        return None if name is None else self.table.fields[name]
+
+    def type(self, spelling: str) -> str | None:
+        field = self.field(spelling)
+        return field and field.type
+
+    def event(
+        self,
+        id: Any,
+        op: Op,
+        time: datetime,
+        seq: tuple[int, ...] | None = None,
+        fields: dict[str, Any] | None = None,
+        into: Any = None,
+    ) -> Event:
+        if type(id) is not str and type(id) is not int:  # A float may have lost digits.
+            raise BadEventError(f"The {self.entity}'s id is missing, or not text or an integer.")
+        if fields and not {dict, list}.isdisjoint(map(type, fields.values())):
+            _check_nesting(fields)
+        return Event(entity=self.entity, id=id, op=op, time=time, seq=seq, fields=fields, into=into)
+
+
+class Tables:
+    def __init__(self, schema: Schema | None) -> None:
+        self.configured = schema is not None
+        tables = schema.tables if schema else dict.fromkeys(_NAMES, Table())
+        self.all = {entity: Target(entity, table) for entity, table in tables.items()}
+        self._named = {
+            name: self.all[entity] for name, entity in _STANDARD.items() if entity in tables
+        }
+        self._named |= {fold(entity): target for entity, target in self.all.items()}
+        self._named |= {
+            fold(name): target for target in self.all.values() for name in target.table.names
+        }
+
+    def named(self, name: str) -> Target | None:
+        return self._named.get(fold(name))
+
+    def resembling(self, columns: Collection[str]) -> list[Target]:
+        """The tables that have more than half of their fields among `columns`."""
+        return [
+            target
+            for target in self.all.values()
+            if 2 * len({*map(target.name, columns)} - {None}) > len(target.table.fields)
+        ]
+
+
+def is_standard(name: str) -> bool:
+    return fold(name) in _STANDARD
+
+
+def _check_nesting(fields: dict[str, Any]) -> None:
+    for name, value in fields.items():
+        try:
+            values.anything(value)
+        except ValueError:
+            raise BadEventError(
+                f"The field {name[:80]!r} is nested more than {MAX_NESTING} deep."
+            ) from None

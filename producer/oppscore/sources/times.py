@@ -1,0 +1,62 @@
+"""Times as sources write them: ISO 8601 text, or a count of some unit since 1970."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from oppscore.crm.events import BadEventError
+from oppscore.crm.values import DAY, utc
+from oppscore.sources.settings import TimeUnit
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_NANOSECONDS: dict[TimeUnit, int] = {
+    "days": DAY * 10**9,
+    "s": 10**9,
+    "ms": 10**6,
+    "us": 10**3,
+    "ns": 1,
+}
+_1900, _1980, _2080 = (days * _NANOSECONDS["days"] for days in (-25_567, 3_652, 40_177))
+
+
+def moment(count: float, unit: TimeUnit, field: str) -> datetime:
+    try:
+        return _EPOCH + timedelta(0, 0, count * _NANOSECONDS[unit] // 1000)
+    except (OverflowError, ValueError):
+        raise BadEventError(
+            f"The field {field[:80]!r} is no date when counted in {unit} since 1970."
+        ) from None
+
+
+def iso(count: float, unit: TimeUnit, field: str) -> str:
+    """Midnight comes out as a bare date, which is how sources count date-only fields."""
+    text = moment(count, unit, field).isoformat()
+    return text.removesuffix("T00:00:00+00:00").replace("+00:00", "Z")
+
+
+def unit_of(count: float, field: str) -> TimeUnit:
+    """The one unit in which `count` is a date that a CRM could hold. The ranges don't overlap."""
+    for unit, size in _NANOSECONDS.items():
+        if (_1900 if unit == "days" else _1980) <= count * size < _2080:
+            return unit
+    raise BadEventError(
+        f"The date in {field[:80]!r} is a number whose unit is not certain. "
+        "Name the unit under `time_units` in [[sources]]."
+    )
+
+
+def parse(value: Any, field: str) -> datetime:
+    """A time in either form."""
+    if is_count(value):
+        return moment(value, unit_of(value, field), field)
+    try:
+        return utc(datetime.fromisoformat(value))
+    except (TypeError, ValueError, OverflowError):
+        raise BadEventError(f"The field {field[:80]!r} does not hold an ISO 8601 time.") from None
+
+
+def is_count(value: Any) -> bool:
+    return type(value) is int or type(value) is float
+
+
+def milliseconds(time: datetime) -> int:
+    return round(time.timestamp() * 1000)
