@@ -41,37 +41,46 @@ class Record:
         """It is known whole, and not deleted."""
         return self.whole is not None and not self.deleted
 
-    def apply(self, event: Event, tracked: Collection[str] = ()) -> None:
-        """Merge an admitted event. Of two with equal stamps, the later arrival wins."""
+    def apply(self, event: Event, tracked: Collection[str] = ()) -> list[str]:
+        """Merge an admitted event, and name the fields that it changed.
+
+        Of two events with equal stamps, the later arrival wins.
+        """
         stamp = [event.time.timestamp(), *event.seq] if event.seq else [event.time.timestamp()]
         current = self.whole is None or stamp >= self.whole
-        fields = event.fields or {}
-        if event.op == "patch":
+        op, fields, changed = event.op, event.fields or {}, []
+        if op == "patch":
             for name, value in fields.items():
                 if name in tracked:
                     self._observe(name, stamp, value)
                 if current and stamp >= self.patched.get(name, stamp):
+                    if value != self.fields.get(name):
+                        changed.append(name)
                     self.patched[name] = stamp
                     self.fields[name] = value
-        elif event.op == "upsert":
+            return changed
+        if op == "upsert":
             for name in tracked:
                 self._observe(name, stamp, fields.get(name))
-            if current:
-                self._replace(stamp, fields, deleted=False)
-        elif event.op == "gap":
-            if current:
-                self.gap = max(stamp, self.gap or stamp)
-        elif current:
-            self._replace(stamp, {}, deleted=True)
-        if event.op == "merge":
+        elif op == "merge":
             self.merged_into = event.into
+        if current and op == "gap":
+            self.gap = max(stamp, self.gap or stamp)
+        elif current:
+            self.deleted = op != "upsert"
+            changed = self._replace(stamp, {} if self.deleted else fields)
+        return changed
 
-    def _replace(self, stamp: Stamp, fields: dict[str, Any], *, deleted: bool) -> None:
-        newer = {name: at for name, at in self.patched.items() if at > stamp}
-        self.fields = fields | {name: self.fields[name] for name in newer}
-        self.whole, self.patched, self.deleted = stamp, newer, deleted
+    def _replace(self, stamp: Stamp, fields: dict[str, Any]) -> list[str]:
+        old, self.whole = self.fields, stamp
         if self.gap is not None and self.gap <= stamp:
             self.gap = None
+        if not old:
+            self.fields = fields.copy()
+            return list(fields)
+        self.patched = {name: at for name, at in self.patched.items() if at > stamp}
+        new = self.fields = fields | {name: old[name] for name in self.patched}
+        return [name for name in old | new if old.get(name) != new.get(name)]
 
     def _observe(self, name: str, stamp: Stamp, value: Any) -> None:
         # Repeats are kept while there is room: a late event may yet fall between two of them.

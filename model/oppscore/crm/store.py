@@ -1,0 +1,115 @@
+"""Every record in memory, and the indexes that lead from a related record back to its deals."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from oppscore.crm.events import Event
+from oppscore.crm.records import Record
+from oppscore.crm.schema import DEAL, Schema
+
+Fields = dict[str, Any]
+
+
+class Store:
+    """Records rest as the bytes that the state topics hold: a third of the memory of objects,
+    nothing for the garbage collector to walk, and no second format."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        self.states: dict[str, dict[str, bytes]] = {entity: {} for entity in schema.tables}
+        self._parsed: dict[str, dict[str, Fields | None]] = {entity: {} for entity in schema.tables}
+        # For each joined table: the id that a link holds -> the records that hold it.
+        self._holders: dict[str, dict[str, set[str]]] = {table: {} for table in schema.joins}
+        self._link_fields: dict[str, list[str]] = {entity: [] for entity in schema.tables}
+        self._link_indexes: dict[str, list[dict[str, set[str]]]] = {e: [] for e in schema.tables}
+        for join in schema.joins.values():
+            holder = join.table if join.backward else join.parent
+            self._link_fields[holder].append(join.field)
+            self._link_indexes[holder].append(self._holders[join.table])
+
+    def get(self, entity: str, id: str) -> Record | None:
+        state = self.states[entity].get(id)
+        return None if state is None else Record.load(state)
+
+    def apply(self, event: Event) -> Record:
+        record = self.get(event.entity, event.id) or Record()
+        links = self.links(event.entity, record)
+        record.apply(event, self.schema.tracked if event.entity == DEAL else ())
+        self.relink(event.entity, event.id, links, self.links(event.entity, record))
+        self.write(event.entity, event.id, record.dump())
+        return record
+
+    def put(self, entity: str, id: str, state: bytes | None) -> None:
+        """Replace a record with a stored one, or remove it."""
+        if self._link_fields[entity]:
+            before = self.links(entity, self.get(entity, id) or Record())
+            after = self.links(entity, Record.load(state) if state else Record())
+            self.relink(entity, id, before, after)
+        self.write(entity, id, state)
+
+    def write(self, entity: str, id: str, state: bytes | None) -> None:
+        """The second half of a change, after `relink`."""
+        if state is None:
+            self.states[entity].pop(id, None)
+        else:
+            self.states[entity][id] = state
+        self._parsed[entity].pop(id, None)
+
+    def links(self, entity: str, record: Record) -> list[Any]:
+        return list(map(record.fields.get, self._link_fields[entity]))
+
+    def relink(self, entity: str, id: str, before: list[Any], after: list[Any]) -> None:
+        if before == after:
+            return
+        for index, old, new in zip(self._link_indexes[entity], before, after, strict=True):
+            if isinstance(old, str):
+                index[old].discard(id)
+                if not index[old]:
+                    del index[old]
+            if isinstance(new, str):
+                index.setdefault(new, set()).add(id)
+
+    def look_up(self, entity: str, ids: Iterable[Any]) -> list[Fields | None]:
+        """The fields of the records that links point at. Many deals share them, so they stay parsed."""
+        parsed = self._parsed[entity]
+        return [
+            (parsed.get(id) or self._parse(entity, id)) if type(id) is str else None for id in ids
+        ]
+
+    def _parse(self, entity: str, id: str) -> Fields | None:
+        record = self.get(entity, id)
+        if record is None or record.deleted:
+            return None
+        self._parsed[entity][id] = record.fields
+        return record.fields
+
+    def pointing_at(self, table: str, deal: str) -> list[Fields]:
+        """The fields of `table`'s records that point at a deal, in the order of their ids."""
+        states = self.states[table]
+        records = [Record.load(states[id]) for id in sorted(self._holders[table].get(deal, ()))]
+        return [record.fields for record in records if not record.deleted]
+
+    def deals_using(self, entity: str, id: str) -> Collection[str]:
+        """The deals in this store whose features read a record."""
+        if entity == DEAL:
+            return [id] if id in self.states[DEAL] else []
+        join = self.schema.joins.get(entity)
+        if join is None:
+            return []
+        if join.backward:
+            deal = (self.get(entity, id) or Record()).fields.get(join.field)
+            return self.deals_using(DEAL, deal) if isinstance(deal, str) else []
+        holders = self._holders[entity].get(id, ())
+        if join.parent == DEAL:
+            return list(holders)
+        return {deal for holder in holders for deal in self.deals_using(join.parent, holder)}
+
+    def unmatched(self) -> dict[str, dict[str, int]]:
+        """For each link, as `table.field`: the ids that no record has, and how often each is used."""
+        found = {}
+        for join in self.schema.joins.values():
+            holder, target = (join.table, DEAL) if join.backward else (join.parent, join.table)
+            index, known = self._holders[join.table], self.states[target]
+            if counts := {id: len(ids) for id, ids in index.items() if id not in known}:
+                found[f"{holder}.{join.field}"] = counts
+        return found

@@ -1,0 +1,204 @@
+"""Facts as the sparse rows that a model reads.
+
+A column's default is to have no entry in the row: a missing quantity is the row's implicit 0, and
+a missing category is the one that sets no feature. Each column also has a `known` feature, so a
+single split tells "missing" from every real value, a real 0 among them.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oppscore.crm.values import fold
+from oppscore.features.columns import Column
+from oppscore.features.compiled import compiled
+from oppscore.features.facts import Facts
+from oppscore.features.text import hashed_words
+
+
+class Encoding(Column):
+    """A column, with what training learnt about how to encode it."""
+
+    categories: tuple[str, ...] = ()
+    other: bool = False  # Rare and unseen categories share a feature; else they count as missing.
+    buckets: int = 0
+
+    @property
+    def width(self) -> int:
+        return 1 if self.kind == "number" else self.buckets + len(self.categories) + self.other
+
+
+class Rows(NamedTuple):
+    """Compressed sparse rows. Row `i` is the entries from `starts[i]` up to `starts[i + 1]`."""
+
+    starts: NDArray[np.int64]
+    features: NDArray[np.int32]
+    values: NDArray[np.float32]
+
+    @property
+    def size(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def owners(self) -> NDArray[np.int64]:
+        """The row of each entry."""
+        return np.repeat(np.arange(self.size), np.diff(self.starts))
+
+    def take(self, rows: NDArray[np.integer]) -> "Rows":
+        lengths = np.diff(self.starts)[rows]
+        starts = np.concatenate([[0], np.cumsum(lengths)])
+        entries = np.repeat(self.starts[rows] - starts[:-1], lengths) + np.arange(starts[-1])
+        return Rows(starts, self.features[entries], self.values[entries])
+
+    def keep(self, entries: NDArray[np.bool_]) -> "Rows":
+        """The rows with every other entry put back to its default."""
+        starts = np.concatenate([[0], np.cumsum(entries)])[self.starts]
+        return Rows(starts, self.features[entries], self.values[entries])
+
+
+class Encoder:
+    """Feature `c` says that column `c` is known. Each column's own features follow those."""
+
+    def __init__(self, columns: Sequence[Encoding]) -> None:
+        self.columns = tuple(columns)
+        self.groups = tuple(dict.fromkeys(column.group for column in columns))
+        widths = [column.width for column in columns]
+        indexes = np.arange(len(columns), dtype=np.int32)
+        self.width = len(columns) + sum(widths)
+        self.first_feature = (len(columns) + np.cumsum([0, *widths])[:-1]).astype(np.int32)
+        self.column_of = np.concatenate([indexes, np.repeat(indexes, widths)])  # By feature.
+        self.group_of = np.array([self.groups.index(c.group) for c in columns], np.int32)
+        self._codes = [_Codes(column) for column in columns]
+        self._numbers, self._categories, self._bags = (
+            [index for index, column in enumerate(columns) if column.kind in kinds]
+            for kinds in (("number",), ("category",), ("list", "text"))
+        )
+        self._order = np.array(self._numbers + self._categories + self._bags, np.int32)
+
+    @classmethod
+    def fit(
+        cls,
+        columns: Sequence[Column],
+        facts: Facts,
+        *,
+        min_count: int = 5,
+        max_categories: int = 200,
+        buckets: int = 1024,
+    ) -> "Encoder":
+        encodings = []
+        for column, values in zip(columns, facts, strict=True):
+            learnt: dict[str, Any] = {"buckets": buckets} if column.kind == "text" else {}
+            if column.kind in ("category", "list"):
+                known = filter(None, values)
+                counts = Counter(chain.from_iterable(known) if column.kind == "list" else known)
+                learnt = _vocabulary(counts, min_count, max_categories)
+            declared = {name: getattr(column, name) for name in Column.model_fields}
+            encodings.append(Encoding(**declared, **learnt))
+        return cls(encodings)
+
+    def encode(self, facts: Facts, size: int) -> Rows:
+        numbers = np.array([facts[c] for c in self._numbers], np.float32)
+        codes = chain.from_iterable(
+            map(self._codes[c].__getitem__, facts[c]) for c in self._categories
+        )
+        bags = [self._bag(column, facts[column]) for column in self._bags]
+        return Rows(
+            *_pack(
+                numbers.reshape(len(self._numbers), size),
+                np.fromiter(codes, np.int32).reshape(len(self._categories), size),
+                np.array([counts for counts, _ in bags], np.int32).reshape(len(bags), size),
+                np.concatenate([_NO_ITEMS, *(items for _, items in bags)]),
+                self._order,
+                self.first_feature,
+            )
+        )
+
+    def matrix(self, rows: Rows) -> Any:
+        """The rows for XGBoost or scikit-learn. Keep its stored zeros: they are the real ones."""
+        from scipy.sparse import csr_matrix
+
+        parts = (rows.values, rows.features, rows.starts)
+        matrix = csr_matrix(parts, shape=(rows.size, self.width), copy=True)
+        matrix.sort_indices()
+        return matrix
+
+    def _bag(self, column: int, values: list[Any]) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+        if self.columns[column].kind == "text":
+            return hashed_words(values, self.columns[column].buckets)
+        bags = list(map(self._codes[column].__getitem__, [items or () for items in values]))
+        return np.fromiter(map(len, bags), np.int32), np.fromiter(chain(*bags), np.int32)
+
+
+_NO_ITEMS = np.empty(0, np.int32)
+
+
+def _vocabulary(counts: Counter[str], min_count: int, max_categories: int) -> dict[str, Any]:
+    folded: Counter[str] = Counter()
+    spellings: dict[str, str] = {}
+    for spelling, count in counts.most_common():
+        folded[fold(spelling)] += count
+        spellings.setdefault(fold(spelling), spelling)
+    ranked = sorted(folded, key=lambda category: (-folded[category], category))
+    common = [category for category in ranked[:max_categories] if folded[category] >= min_count]
+    rare = folded.total() - sum(folded[category] for category in common)
+    return {"categories": tuple(spellings[c] for c in common), "other": rare >= min_count}
+
+
+class _Codes(dict[Any, Any]):
+    """A category's place among its column's features, or -1; for a list, those of its items."""
+
+    def __init__(self, column: Encoding) -> None:
+        self._known = {fold(category): code for code, category in enumerate(column.categories)}
+        self._other = len(column.categories) if column.other else -1
+
+    def __missing__(self, value: str | tuple[str, ...] | None) -> Any:
+        if len(self) > 50_000:
+            self.clear()
+        if isinstance(value, tuple):
+            self[value] = sorted({self[item] for item in value} - {-1})
+        else:
+            self[value] = -1 if value is None else self._known.get(fold(value), self._other)
+        return self[value]
+
+
+@compiled
+def _pack(
+    numbers: NDArray[np.float32],
+    codes: NDArray[np.int32],
+    bag_sizes: NDArray[np.int32],
+    bag_items: NDArray[np.int32],
+    order: NDArray[np.int32],
+    first_feature: NDArray[np.int32],
+) -> tuple[NDArray[np.int64], NDArray[np.int32], NDArray[np.float32]]:
+    """Turn columns into rows. `order` names the column of each number, category and bag."""
+    size, plain = numbers.shape[1], len(numbers) + len(codes)
+    starts = np.zeros(size + 1, np.int64)
+    features = np.empty(2 * size * len(order) + len(bag_items), np.int32)
+    values = np.empty(len(features), np.float32)
+    cursors = np.zeros(len(bag_sizes) + 1, np.int64)
+    for bag in range(len(bag_sizes)):
+        cursors[bag + 1] = cursors[bag] + bag_sizes[bag].sum()
+    end = 0
+    for row in range(size):
+        for place, column in enumerate(order):
+            known = end
+            first = first_feature[column]
+            if place < len(numbers):
+                features[end], values[end] = first, numbers[place, row]
+                end += not np.isnan(values[end])
+            elif place < plain:
+                features[end], values[end] = first + codes[place - len(numbers), row], 1
+                end += features[end] >= first
+            else:
+                for _ in range(bag_sizes[place - plain, row]):
+                    features[end], values[end] = first + bag_items[cursors[place - plain]], 1
+                    cursors[place - plain] += 1
+                    end += 1
+            features[end], values[end] = column, 1
+            end += end > known
+        starts[row + 1] = end
+    return starts, features[:end], values[:end]

@@ -1,0 +1,134 @@
+"""A model: trees, the encoding they read, their calibration, and a sample of past deals."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oppscore.base import Section, UserError
+from oppscore.crm.schema import Schema
+from oppscore.features.encoder import Encoder, Encoding, Rows
+from oppscore.features.facts import Facts
+from oppscore.features.phrases import Phrasebook
+from oppscore.scoring.drivers import Ranking, rank, typical_effects
+from oppscore.scoring.kernel import Kernel
+from oppscore.scoring.trees import Trees
+
+Drivers = list[dict[str, Any]]
+
+
+class Calibration(Section):
+    """A sigmoid on the margin. Being smooth, it keeps small impacts."""
+
+    slope: float = 1.0
+    intercept: float = 0.0
+
+    def __call__(self, margins: NDArray[np.float64]) -> NDArray[np.float64]:
+        return 1 / (1 + np.exp(-np.clip(self.slope * margins + self.intercept, -30, 30)))
+
+
+class Card(Section):
+    """Everything about a model that is not an array."""
+
+    trained_at: datetime
+    crm: Schema
+    columns: tuple[Encoding, ...]
+    calibration: Calibration = Calibration()
+    evidence: dict[str, Any] = {}  # What training measured, as JSON.
+
+
+class Sample(NamedTuple):
+    """Past deals as they stood while open, encoded, so with no ids and no text."""
+
+    rows: Rows
+    won: NDArray[np.bool_]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    card: Card
+    booster: bytes = field(repr=False)  # XGBoost's JSON.
+    sample: Sample = field(repr=False)
+
+    @cached_property
+    def id(self) -> str:
+        """The day of training, and a hash of all that decides a score."""
+        decisive = self.card.model_dump_json(include={"columns", "calibration"}).encode()
+        return f"{self.card.trained_at:%Y%m%d}-{sha256(decisive + self.booster).hexdigest()[:6]}"
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder(self.card.columns)
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        return Kernel(Trees.parse(self.booster), self.encoder)
+
+    @cached_property
+    def _effects(self) -> NDArray[np.float64]:
+        return typical_effects(self.kernel, self.encoder, self.sample.rows)
+
+    @cached_property
+    def _phrasebooks(self) -> list[Phrasebook]:
+        return [Phrasebook(column) for column in self.card.columns]
+
+    def probabilities(self, rows: Rows) -> NDArray[np.float64]:
+        """For each row, its probability without each group in turn, and last as it is."""
+        return self.card.calibration(self.kernel.margins(rows))
+
+    def rank(self, rows: Rows, limit: int) -> tuple[NDArray[np.float64], Ranking]:
+        """Each row's probability, and up to `limit` drivers on each side."""
+        bins = self.kernel.bins(rows)
+        probabilities = self.card.calibration(self.kernel.margins(rows, bins))
+        ranked = rank(
+            probabilities,
+            limit,
+            rows.starts,
+            rows.features,
+            bins,
+            self._effects,
+            self.encoder.column_of,
+            self.encoder.group_of,
+        )
+        return probabilities[:, -1], Ranking(*ranked)
+
+    def judge(self, facts: Facts, size: int, limit: int) -> tuple[list[float], list[Drivers]]:
+        """Each deal's probability; and its positive then its negative drivers, deal after deal."""
+        probabilities, ranking = self.rank(self.encoder.encode(facts, size), limit)
+        groups, books = self.encoder.groups, self._phrasebooks
+        drivers = [
+            {
+                "group": groups[group],
+                "impact": impact,
+                "reason": books[one][facts[one][deal]]
+                if two < 0
+                else f"{books[one][facts[one][deal]]}; {books[two][facts[two][deal]]}",
+            }
+            for impact, deal, group, one, two in zip(
+                ranking.impacts.tolist(), *ranking.drivers.tolist(), strict=True
+            )
+        ]
+        bounds = ranking.bounds.tolist()
+        sides = [drivers[start:end] for start, end in zip(bounds, bounds[1:], strict=False)]
+        return np.clip(probabilities.round(4), 0.0001, 0.9999).tolist(), sides
+
+    def check(self, schema: Schema) -> None:
+        """Refuse a config whose store would not hold what this model reads."""
+        trained = self.card.crm
+        for column in self.card.columns:
+            for join in trained.route(column.table):
+                if schema.joins.get(join.table) != join:
+                    raise UserError(
+                        f"Model {self.id} reaches the table `{join.table}` through `{join.field}`, "
+                        "and this config does not. Restore that link, or run `oppscore train`."
+                    )
+            needs_history = column.measure in ("days_in_stage", "pushes", "changes", "growth")
+            if needs_history and column.field not in schema.tracked:
+                raise UserError(
+                    f"Model {self.id} reads the history of `{column.field}`, which has no role in "
+                    "this config. Restore it under [roles], or run `oppscore train`."
+                )
