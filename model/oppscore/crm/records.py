@@ -93,6 +93,16 @@ class Record:
         if len(seen) > MAX_HISTORY:
             del seen[next((i for i in range(1, MAX_HISTORY) if seen[i][1] == seen[i - 1][1]), 0)]
 
+    def hand_over(self, event: Event) -> list[Event]:
+        """What a merged record's successor must be sent: all it knows, then each later event."""
+        if event.op == "merge":
+            return (
+                list(self.events(event.entity, event.into))
+                if event.into and not self.deleted
+                else []
+            )
+        return [] if event.op == "delete" else [event.model_copy(update={"id": self.merged_into})]
+
     def events(self, entity: str, id: str) -> Iterator[Event]:
         """Events that rebuild this record's values and history under `id`."""
 

@@ -1,7 +1,7 @@
 """The user's CRM, as `oppscore.toml` describes it: tables, fields, links and the outcome."""
 
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -68,20 +68,27 @@ class Outcome(Section):
     lost: dict[str, tuple[Label, ...]] = Setting(min_length=1)
 
     @cached_property
-    def _rules(self) -> list[tuple[str, set[str], Literal["won", "lost"]]]:
-        sides: dict[Literal["won", "lost"], Any] = {"won": self.won, "lost": self.lost}
+    def _rules(self) -> list[tuple[str, Callable[[Any], bool], Literal["won", "lost"]]]:
         return [
-            (name, set(map(fold, values)), status)
-            for status, side in sides.items()
-            for name, values in side.items()
+            *((name, _among(values), "won") for name, values in self.won.items()),
+            *((name, _among(values), "lost") for name, values in self.lost.items()),
         ]
 
     def of(self, fields: Mapping[str, Any]) -> Literal["won", "lost"] | None:
-        for name, values, status in self._rules:
-            value = fields.get(name)
-            if value is not None and fold(label(value) or "") in values:
+        for name, closes, status in self._rules:
+            if closes(fields.get(name)):
                 return status
         return None
+
+
+def _among(labels: tuple[str, ...]) -> Callable[[Any], bool]:
+    folded = set(map(fold, labels))
+
+    @lru_cache(maxsize=1024, typed=True)
+    def among(value: Any) -> bool:
+        return value is not None and fold(label(value) or "") in folded
+
+    return among
 
 
 class Join(NamedTuple):

@@ -26,6 +26,7 @@ class ScoringSettings(Section):
 class WritebackSettings(Section):
     enabled: bool = Field(False, description="Publish flat records for a Kafka Connect sink.")
     min_points: int = Field(5, ge=1, description="Smallest move since the last write to write.")
+    envelope: bool = Field(False, description="Wrap each record in Kafka Connect's JSON schema.")
     fields: dict[Literal["id", "score", "grade", "trend", "reasons"], str] = Field(
         {}, description="The CRM's name for each part of the record. Never read as features."
     )

@@ -1,0 +1,52 @@
+"""Scores as the flat records that a CRM's loader or a Kafka Connect sink takes."""
+
+from typing import Any
+
+import orjson
+
+from oppscore.scoring.scorer import Draft
+from oppscore.scoring.settings import WritebackSettings
+
+MAX_REASONS_LENGTH = 255  # The longest plain text field in Salesforce.
+PARTS = ("id", "score", "grade", "trend", "reasons")
+
+
+def is_material(score: int | None, written: int | None, settings: WritebackSettings) -> bool:
+    """CRMs meter writes. Measured from the last value written, small moves still add up."""
+    if score is None or written is None:
+        return score != written
+    return abs(score - written) >= settings.min_points
+
+
+def flat(score: Draft, settings: WritebackSettings) -> dict[str, Any]:
+    values = (
+        score["opportunity_id"],
+        score["score"],
+        score["grade"],
+        score["trend"],
+        _reasons(score),
+    )
+    names: dict[Any, str] = settings.fields
+    return {names.get(part, part): value for part, value in zip(PARTS, values, strict=True)}
+
+
+def message(score: Draft, settings: WritebackSettings) -> bytes:
+    record = flat(score, settings)
+    if not settings.envelope:
+        return orjson.dumps(record)
+    fields = [
+        {"field": name, "type": "int32" if part == "score" else "string", "optional": part != "id"}
+        for part, name in zip(PARTS, record, strict=True)
+    ]
+    return orjson.dumps({"schema": {"type": "struct", "fields": fields}, "payload": record})
+
+
+def _reasons(score: Draft) -> str | None:
+    """As many drivers as fit, largest first."""
+    text = ""
+    for driver in sorted(score["positive"] + score["negative"], key=lambda d: -abs(d["impact"])):
+        line = f"{'Helps' if driver['impact'] > 0 else 'Hurts'}: {driver['reason']}."
+        if len(text) + len(line) > MAX_REASONS_LENGTH:
+            break
+        text += line + " "
+    return text.rstrip() or None
