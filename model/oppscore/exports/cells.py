@@ -1,0 +1,151 @@
+"""A sheet's text as typed values. What a cell leaves open is settled by the rest of its column,
+then by the rest of the file, then by the config. It is never guessed."""
+
+from collections.abc import Callable, Mapping
+from datetime import UTC
+from functools import cached_property
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from oppscore.crm.files import DateOrder, DecimalMark, Dialect
+from oppscore.crm.schema import FieldType
+from oppscore.exports import dates, labels, numbers
+from oppscore.exports.sheet import CellError, Column, DoubtfulCellError, Sheet
+
+# Values of each column that are asked how the file is written.
+WITNESSES = 2_000
+
+
+class CellReader:
+    def __init__(
+        self,
+        sheet: Sheet,
+        types: Mapping[str, FieldType],
+        dialect: Dialect,
+        rates: Mapping[str, float] | None,
+    ) -> None:
+        """`types` is by header. With no `rates`, amounts stay in the currency they are in."""
+        self._sheet, self._types, self._dialect, self._rates = sheet, types, dialect, rates
+
+    def read(self, header: str) -> Column:
+        readers: dict[FieldType, Callable[[list[str]], list[Any]]] = {
+            "number": self._numbers,
+            "money": self._numbers,
+            "date": self._dates,
+            "category": labels.read_labels,
+            "list": labels.read_texts,
+            "text": labels.read_texts,
+            "id": labels.read_ids,
+            "link": labels.read_links,
+        }
+        column = self._sheet.columns[header]
+        try:
+            return Column(readers[self._types[header]](column.values), column.codes)
+        except CellError as error:
+            raise self._sheet.fault(header, error) from None
+
+    @cached_property
+    def decimal_shown(self) -> DecimalMark | None:
+        marks = numbers.marks_shown(map(numbers.figure, self._witnesses("number", "money")))
+        return marks[0] if len(marks) == 1 else None
+
+    @cached_property
+    def order_shown(self) -> DateOrder | None:
+        orders = dates.orders_shown(map(dates.moment, self._witnesses("date")))
+        return orders[0] if len(orders) == 1 else None
+
+    def _witnesses(self, *types: FieldType) -> list[str]:
+        columns = (self._sheet.columns[h].values for h, t in self._types.items() if t in types)
+        return [cell for values in columns for cell in values[:: len(values) // WITNESSES + 1]]
+
+    def _numbers(self, cells: list[str]) -> list[float | None]:
+        if (plain := numbers.plain_numbers(cells)) is not None:
+            return plain
+        found = numbers.figures(cells)
+        mark = next(iter(numbers.marks_shown(found)), None)
+        units = {figure.unit: cell for cell, figure in zip(cells, found, strict=True) if figure}
+        scales = {unit: self._scale(unit, units) for unit in units}
+
+        def value(cell: str, figure: numbers.Figure) -> float:
+            number = figure.point
+            if number != figure.comma and (mark or self._decimal(cell)) == ",":
+                number = figure.comma
+            if number is None:
+                raise CellError(cell, f"has another decimal mark than the column's {mark!r}.")
+            scale = scales[figure.unit]
+            return number if scale == 1 else float(f"{number * scale:.15g}")
+
+        return [figure and value(c, figure) for c, figure in zip(cells, found, strict=True)]
+
+    def _decimal(self, cell: str) -> DecimalMark:
+        setting, separator = self._dialect.decimal, self._sheet.separator
+        if self.decimal_shown:
+            return self.decimal_shown
+        if setting and self._dialect.separator in (None, separator):
+            return setting
+        if separator == "," and setting != ",":  # Where the comma is decimal, it is no separator.
+            return "."
+        stale = " and remove dialect.separator, which is another file's" if setting else ""
+        raise DoubtfulCellError(
+            cell,
+            'could have decimals or thousands. Set the table\'s dialect.decimal to "." or ","'
+            f"{stale} (--decimal for `init`).",
+        )
+
+    def _scale(self, unit: str | None, units: Mapping[str | None, str]) -> float:
+        """What a value with this % or currency is multiplied by. `units` has a cell of each."""
+        if unit == "%":
+            if self._dialect.percent is None:
+                raise CellError(
+                    units[unit],
+                    'is a percentage. Set the table\'s dialect.percent to "fraction" if 10% is '
+                    '0.1, or to "points" if it is 10.',
+                )
+            return 0.01 if self._dialect.percent == "fraction" else 1
+        if unit is None or self._rates is None:
+            return 1
+        rates = {numbers.currency_code(name).upper(): rate for name, rate in self._rates.items()}
+        usual = self._dialect.currency and numbers.currency_code(self._dialect.currency)
+        alone = not (rates or usual) and len(units.keys() - {None}) == 1
+        if unit.upper() in rates or unit == usual or alone:
+            return rates.get(unit.upper(), 1)
+        raise CellError(
+            units[unit],
+            f"is in {unit}, and other amounts are not. Add what one {unit} is worth in the "
+            "reporting currency under [rates] in the config.",
+        )
+
+    def _dates(self, cells: list[str]) -> list[str | None]:
+        if (plain := dates.plain_dates(cells)) is not None:
+            return plain
+        found = dates.moments(cells)
+        order = next(iter(dates.orders_shown(found)), None)
+        zone = ZoneInfo(self._dialect.timezone) if self._dialect.timezone else UTC
+
+        def value(cell: str, moment: dates.Moment) -> str:
+            day = moment.day_first
+            if day != moment.month_first and (order or self._order(cell)) == "month-first":
+                day = moment.month_first
+            if day is None:
+                raise CellError(cell, f"is not {order}, as the column's other dates are.")
+            return dates.iso(day, moment.clock, zone)
+
+        return [moment and value(c, moment) for c, moment in zip(cells, found, strict=True)]
+
+    def _order(self, cell: str) -> DateOrder:
+        setting = self._dialect.date_order
+        if self.order_shown:
+            return self.order_shown
+        if setting == "month-first" and "." in cell[:3]:
+            raise CellError(
+                cell,
+                "has dots, as day-first dates do, but dialect.date_order is month-first. Change "
+                "the setting, or write dates as 2026-01-31.",
+            )
+        if setting is None:
+            raise DoubtfulCellError(
+                cell,
+                "could be day-first or month-first. Set the table's dialect.date_order to "
+                '"day-first" or "month-first" (--date-order for `init`).',
+            )
+        return setting

@@ -1,0 +1,132 @@
+"""Dates as people write them: 31/01/24 08:55 PM, 31 Jan 2024, a spreadsheet's 45322."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from functools import lru_cache
+from typing import NamedTuple
+
+from oppscore.crm.files import DateOrder
+from oppscore.exports.labels import ABSENT
+from oppscore.exports.sheet import CellError
+
+_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
+_MONTH_NUMBERS = {name: number for number, name in enumerate(_MONTHS.split(), 1)}
+_CLOCK = re.compile(
+    r"(?:,? at |,? +|T)(\d{1,2}):(\d\d)(?::(\d\d)(?:[.,](\d+))?)? ?(?:([ap])\.?m\.?)?"
+    r" ?(?:(?:UTC|GMT)?([+-]\d\d(?::?\d\d)?)|(Z|UTC|GMT))?$",
+    re.IGNORECASE,
+)
+_NUMERIC = re.compile(r"(\d{1,4})([-/.年]) ?(\d{1,2})[-/.月] ?(\d{1,4})[.日]?")
+_WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
+_WORDED = (
+    re.compile(r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[- /]?(?P<month>[a-z]{3,9})\.?,?[- /]?(\d{2,4})"),
+    re.compile(r"(?P<month>[a-z]{3,9})\.?[- /](?P<day>\d\d?)(?:st|nd|rd|th)?,?[- /](\d{2,4})"),
+)
+_COUNT = re.compile(r"(\d{5}(?:[.,]\d+)?)|(\d{9,10})|(\d{12,13})")
+_CANONICAL = re.compile(r"(?:(?:\d{4}-\d\d-\d\d(?:T\d\d:\d\d:\d\d(?:\.\d+)?Z)?)?\n)*+", re.ASCII)
+_SERIAL_ZERO = datetime.fromisoformat("1899-12-30")
+
+
+class Moment(NamedTuple):
+    """A cell's date under each order that can read it, and its time of day."""
+
+    day_first: date | None
+    month_first: date | None
+    clock: time | None
+
+
+def moment(cell: str) -> Moment | None:
+    if len(cell) > 64:
+        return None
+    if not cell.isascii():
+        cell = unicodedata.normalize("NFKC", cell)
+    try:
+        if found := _COUNT.fullmatch(cell):
+            return _counted(*found.groups())
+        found = _CLOCK.search(cell, 6)
+        day_first, month_first = _days(cell[: found.start()] if found else cell)
+        clock = _clock(*found.groups()) if found else None
+    except ValueError:
+        return None
+    return Moment(day_first, month_first, clock) if day_first or month_first else None
+
+
+def _counted(days: str | None, seconds: str | None, milliseconds: str | None) -> Moment:
+    if days:
+        at = _SERIAL_ZERO + timedelta(seconds=round(float(days.replace(",", ".")) * 86_400))
+    else:
+        at = datetime.fromtimestamp(int(seconds or 0) + int(milliseconds or 0) / 1000, UTC)
+    return Moment(at.date(), at.date(), at.timetz())
+
+
+@lru_cache(maxsize=1 << 14)
+def _days(text: str) -> tuple[date | None, date | None]:
+    if found := _NUMERIC.fullmatch(text):
+        first, _, second, third = found.groups()
+        if len(first) < 4:
+            return _day(third, second, first), _day(third, first, second)
+        day = _day(first, second, third)
+    elif len(text) == 8 and text.isdigit():
+        day = _day(text[:4], text[4:6], text[6:])
+    else:
+        words = _WEEKDAY.sub("", text.lower())
+        found = _WORDED[0].fullmatch(words) or _WORDED[1].fullmatch(words)
+        month = found and _MONTH_NUMBERS.get(found["month"][:3])
+        day = _day(found[3], str(month), found["day"]) if found and month else None
+    return day, day
+
+
+def _day(year: str, month: str, day: str) -> date | None:
+    century = {2: 2000 if int(year) < 69 else 1900, 4: 0}.get(len(year))  # As POSIX has it.
+    try:
+        return None if century is None else date(century + int(year), int(month), int(day))
+    except ValueError:
+        return None
+
+
+@lru_cache(maxsize=1 << 17)
+def _clock(*parts: str | None) -> time:
+    hour, minute, second, fraction, half, offset, utc = parts
+    hours = int(hour or 0)
+    if half and hours <= 12:
+        hours = hours % 12 + 12 * (half in "pP")
+    zone = offset or ("Z" if utc else "")
+    return time.fromisoformat(f"{hours:02}:{minute}:{second or '00'}.{fraction or 0}{zone}")
+
+
+def plain_dates(cells: list[str]) -> list[str | None] | None:
+    """The quick way, for a column as a program writes it. None if it needs a closer look."""
+    if not _CANONICAL.fullmatch("\n".join(cells) + "\n"):
+        return None
+    try:
+        return [cell if cell and datetime.fromisoformat(cell) else None for cell in cells]
+    except ValueError:
+        return None
+
+
+def moments(cells: list[str]) -> list[Moment | None]:
+    found = [None if cell in ABSENT else moment(cell) for cell in cells]
+    for cell, read in zip(cells, found, strict=True):
+        if read is None and cell not in ABSENT and not cell.startswith("0000-00-00"):
+            raise CellError(cell, "is not a date. Write it as 2026-01-31, or change its type.")
+    return found
+
+
+def orders_shown(found: Iterable[Moment | None]) -> list[DateOrder]:
+    """The orders that some date could not be read without, the commoner first."""
+    shown: list[DateOrder] = [
+        "day-first" if day_first else "month-first"
+        for day_first, month_first, _ in filter(None, found)
+        if not (day_first and month_first)
+    ]
+    return sorted(set(shown), key=lambda order: (-shown.count(order), order))
+
+
+def iso(day: date, clock: time | None, zone: tzinfo) -> str:
+    """A UTC time, or a date alone. Midnight is how a spreadsheet stores a date alone."""
+    if clock is None or clock == time.min:
+        return day.isoformat()
+    at = datetime.combine(day, clock, clock.tzinfo or zone)
+    return (at.astimezone(UTC) if 1 < at.year < 9999 else at).isoformat()[:-6] + "Z"

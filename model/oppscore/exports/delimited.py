@@ -1,0 +1,151 @@
+"""Delimited text as a sheet. Workbooks come this way too, since they have the same layouts."""
+
+import csv
+import io
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
+
+from oppscore.base import UserError
+from oppscore.exports.layout import FOOTER_ROWS, Layout, Row, find_layout, footer_length
+from oppscore.exports.sheet import Column, Indices, Sheet, tidy
+
+MAX_COLUMNS = 5_000
+MAX_RAGGED_ROWS = 10_000
+
+
+def text_sheet(source: str, text: str, expected: Collection[str] = ()) -> Sheet:
+    layout = _layout(source, text, expected, ",;\t|")
+    body = text[layout.start :]
+    if layout.spaced:  # Arrow would not see the quotes after such a space.
+        lines = io.StringIO(body, newline="")
+        rows = csv.reader(lines, delimiter=layout.separator, skipinitialspace=True)
+        body = _joined(rows, layout.separator)
+    return _sheet(source, body, layout)
+
+
+def grid_sheet(source: str, rows: Iterable[Row], expected: Collection[str] = ()) -> Sheet:
+    text = _joined(rows, ",")
+    layout = _layout(source, text, expected, ",")
+    return replace(_sheet(source, text[layout.start :], layout), separator=None)
+
+
+def _joined(rows: Iterable[Row], separator: str) -> str:
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator).writerows(rows)
+    return text.getvalue()
+
+
+def _layout(source: str, text: str, expected: Collection[str], separators: str) -> Layout:
+    layout = find_layout(text, expected, separators)
+    if layout is None:
+        problem = "has no row of column names" if text.strip() else "is empty"
+        raise UserError(f"{source} {problem}. Export it again, with its header.")
+    if layout.width > MAX_COLUMNS:
+        raise UserError(f"{source} has {layout.width:,} columns; the limit is {MAX_COLUMNS:,}.")
+    return layout
+
+
+def _sheet(source: str, body: str, layout: Layout) -> Sheet:
+    columns, ragged = _parse(source, body, layout)
+    first = layout.header_row + 1
+    last = layout.header_row + len(columns[0].codes) + len(ragged)
+    rows = np.delete(np.arange(first, last + 1), np.array(list(ragged), int) - first)
+    tail = [
+        ragged[n] if n in ragged else _row(columns, rows, n)
+        for n in range(max(first, last - FOOTER_ROWS), last + 1)
+    ]
+    _check_quotes(source, body, tail, last)
+    end = last - footer_length(tail, layout.width)
+    _check_grouping(source, columns)
+    for number, row in ragged.items():
+        if number <= end and any(row):
+            raise _ragged(source, number, len(row), layout)
+    keep = (rows <= end) & ~_blank(columns)
+    if not keep.all():
+        columns, rows = [column.only(keep) for column in columns], rows[keep]
+    for column in columns[len(layout.headers) :]:
+        if any(column.values):
+            raise _ragged(source, rows[column.where(bool).argmax()], layout.width, layout)
+    named = columns[: len(layout.headers)]
+    return Sheet.of(source, layout.headers, named, rows, layout.separator)
+
+
+def _parse(source: str, body: str, layout: Layout) -> tuple[list[Column], dict[int, Row]]:
+    """The rows of the usual width as columns, and the others by their number."""
+    ragged: dict[int, Row] = {}
+
+    def set_aside(row: Any) -> str:
+        cells = next(csv.reader([row.text[:100_000]], delimiter=layout.separator), [])
+        ragged[layout.header_row + row.number] = tidy(cells)
+        return "skip" if len(ragged) < MAX_RAGGED_ROWS else "error"
+
+    data, names = body.encode() or b"\n", list(map(str, range(layout.width)))
+    try:
+        table = arrow_csv.read_csv(
+            pa.BufferReader(data),
+            # One block gives each column one dictionary, and one thread numbers the rows.
+            arrow_csv.ReadOptions(
+                column_names=names, use_threads=False, block_size=min(len(data) + 1, 1 << 30)
+            ),
+            arrow_csv.ParseOptions(
+                delimiter=layout.separator,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
+            ),
+            arrow_csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.dictionary(pa.int32(), pa.string()))
+            ),
+        )
+    except pa.ArrowInvalid:
+        number, row = next(iter(ragged.items()), (layout.header_row + 1, []))
+        raise _ragged(source, number, len(row), layout) from None
+    return [_column(chunks) for chunks in table.combine_chunks().columns], ragged
+
+
+def _column(chunks: Any) -> Column:
+    if not len(chunks):
+        return Column.of([])
+    array = chunks.chunk(0)
+    # Through DLPack, because `to_numpy` would import pandas.
+    return Column(tidy(array.dictionary.to_pylist()), np.from_dlpack(array.indices))
+
+
+def _row(columns: list[Column], rows: Indices, number: int) -> Row:
+    place = np.searchsorted(rows, number)
+    return [column.values[column.codes[place]] for column in columns]
+
+
+def _blank(columns: list[Column]) -> Any:
+    blank = np.ones(len(columns[0].codes), bool)
+    for column in columns:
+        if blank.any():
+            blank &= ~column.where(bool)
+    return blank
+
+
+def _check_quotes(source: str, body: str, tail: list[Row], last: int) -> None:
+    """A quote that is never closed swallows every row after it."""
+    cell = tail[-1][-1] if tail and tail[-1] else ""
+    if ("\n" in cell or "\r" in cell) and '"' not in body[-len(cell) // 2 :]:
+        raise UserError(f'{source}, row {last}: a cell opens a quote (") that is never closed.')
+
+
+def _check_grouping(source: str, columns: list[Column]) -> None:
+    if any("Subtotal" in column.values for column in columns[:3]):
+        raise UserError(
+            f"{source} is a grouped report with subtotals, in which rows leave out their group's "
+            "value. Export the detail rows alone (in Salesforce, Details Only)."
+        )
+
+
+def _ragged(source: str, number: int, cells: int, layout: Layout) -> UserError:
+    return UserError(
+        f"{source}, row {number}: it has {cells} cells, and the header has {len(layout.headers)}. "
+        f"Put quotes around cells that hold {layout.separator!r}, and check that the file is whole."
+    )

@@ -1,0 +1,94 @@
+"""A sheet's columns as a table's fields, in the form that Intake gives an event's."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+from oppscore.base import UserError
+from oppscore.crm.events import UNDATED, BadEventError, Event
+from oppscore.crm.files import Dialect
+from oppscore.crm.intake import Intake
+from oppscore.crm.schema import DEAL, Field, Schema
+from oppscore.crm.values import utc
+from oppscore.exports.cells import CellReader
+from oppscore.exports.sheet import CellError, Column, Sheet, bare
+
+CHUNK_ROWS = 20_000
+
+
+def spellings(fields: Mapping[str, Field]) -> dict[str, tuple[str, ...]]:
+    return {name: (field.column or name, name) for name, field in fields.items()}
+
+
+def depended_on(schema: Schema, entity: str) -> set[str]:
+    """The fields that oppscore reads, as features or for itself."""
+    table = schema.tables[entity]
+    names = {name for name, field in table.fields.items() if field.to or not field.exclude}
+    if entity == DEAL:
+        names |= {*schema.outcome.won, *schema.outcome.lost}
+        names |= {name for _, name in schema.roles if name}
+    return names | set(filter(None, (table.id, table.modified, table.currency)))
+
+
+def read_fields(
+    schema: Schema, entity: str, sheet: Sheet, headers: Mapping[str, str], dialect: Dialect
+) -> dict[str, Column]:
+    """`headers` gives each field's column. Admitting values, not rows, is what makes this fast."""
+    table = schema.tables[entity]
+    types = {header: table.fields[name].type for name, header in headers.items()}
+    # Where rows name their currency, the features convert them.
+    reader = CellReader(sheet, types, dialect, None if table.currency else schema.rates)
+    intake, vital = Intake(schema), depended_on(schema, entity)
+
+    def read(name: str, header: str) -> Column:
+        column, field = reader.read(header), table.fields[name]
+        if entity == DEAL and field.type == "category":
+            column = _with_outcome_spelling(schema, name, column)
+        lengthened = schema.crm == "salesforce" and field.type in ("id", "link")
+        if not (field.aliases or lengthened or field.type == "list" or name == table.currency):
+            return column
+        event = Event(entity=entity, id="-", op="patch", time=UNDATED)
+
+        def admit(cell: str, value: Any) -> Any:
+            vars(event)["fields"] = {name: value}
+            try:
+                return (intake.admit(event).fields or {})[name]
+            except BadEventError as error:
+                raise sheet.fault(header, CellError(cell, f"is refused. {error}")) from None
+
+        return Column(list(map(admit, sheet.columns[header].values, column.values)), column.codes)
+
+    columns = {}
+    for name, header in headers.items():
+        # A column that nothing reads is not worth refusing a file for.
+        with suppress(*(() if name in vital else (UserError,))):
+            columns[name] = read(name, header)
+    return columns
+
+
+def _with_outcome_spelling(schema: Schema, name: str, column: Column) -> Column:
+    """A typed "won." must not pass for one more open stage."""
+    closing = (*schema.outcome.won.get(name, ()), *schema.outcome.lost.get(name, ()))
+    spelt = {bare(value): value for value in closing if bare(value).isalpha()}
+    if not spelt:
+        return column
+    return column.map(lambda v: v if v is None or v in closing else spelt.get(bare(v), v))
+
+
+def required(sheet: Sheet, header: str, column: Column, what: str) -> Column:
+    if None in column.values:
+        cell = sheet.columns[header].values[column.values.index(None)]
+        raise sheet.fault(header, CellError(cell, f"is no {what}. Fill it in, or remove the row."))
+    return column
+
+
+def times(column: Column) -> Column:
+    return column.map(lambda iso: iso and utc(datetime.fromisoformat(iso)))
+
+
+def rows_of(columns: Sequence[Column]) -> Iterator[tuple[Any, ...]]:
+    """Row by row, without ever holding every cell."""
+    for start in range(0, len(columns[0].codes), CHUNK_ROWS):
+        chunk = slice(start, start + CHUNK_ROWS)
+        yield from zip(*(column.cells(chunk) for column in columns), strict=True)

@@ -1,0 +1,163 @@
+"""Opening an export: delimited text, a workbook, a report saved as HTML, Parquet or a DataFrame."""
+
+import csv
+import re
+from collections.abc import Collection
+from datetime import date, datetime, time
+from decimal import Decimal
+from html.parser import HTMLParser
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from oppscore.base import UserError
+from oppscore.crm.files import Dialect
+from oppscore.exports.delimited import grid_sheet, text_sheet
+from oppscore.exports.sheet import Column, Sheet, tidy
+
+SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
+
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_HTML = re.compile(r"\s*<(?:!doctype|html|head|meta|table)", re.IGNORECASE)
+
+
+def open_sheet(path: Path, dialect: Dialect, expected: Collection[str] = ()) -> Sheet:
+    """A file's kind is told by its content, since CRMs misname them."""
+    if not path.exists():
+        raise UserError(f"There is no {path}. Check its name, or the config's `file`.")
+    data = path.read_bytes()
+    if data.startswith(b"PAR1"):
+        return _parquet(path, data)
+    if data.startswith(_WORKBOOKS):
+        return _worksheet(path, dialect.sheet, expected)
+    text = _decoded(path, data, dialect.encoding)
+    try:
+        if _HTML.match(text):
+            return grid_sheet(str(path), _HtmlRows(text).rows, expected)
+        return text_sheet(str(path), text, expected)
+    except csv.Error as error:
+        raise UserError(f"{path} is not a table: {error}.") from None
+
+
+def sheet_names(path: Path) -> list[str]:
+    """A workbook's visible sheets. Other files have none."""
+    with path.open("rb") as file:
+        if not file.read(4).startswith(_WORKBOOKS):
+            return []
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    try:
+        sheets = CalamineWorkbook.from_path(path).sheets_metadata
+    except CalamineError as error:
+        raise _not_a_workbook(path, error) from None
+    return [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+
+
+def frame_sheet(frame: Any) -> Sheet:
+    """A pandas DataFrame. An index that has a name counts as a column."""
+    if any(name is not None and name not in frame.columns for name in frame.index.names):
+        frame = frame.reset_index()
+    parts = (series.astype(object).where(series.notna(), None) for _, series in frame.items())
+    columns = [_typed(part.tolist()) for part in parts]
+    headers = tidy(list(map(str, frame.columns)))
+    return Sheet.of("The DataFrame", headers, columns, np.arange(1, len(frame) + 1))
+
+
+def _decoded(path: Path, data: bytes, encoding: str | None) -> str:
+    from charset_normalizer import from_bytes
+
+    choices = [encoding] if encoding else ["utf_8", "utf_16", "utf_32", "cp1252"]
+    best = from_bytes(data, cp_isolation=choices, threshold=100, enable_fallback=False).best()
+    if best is None:
+        raise UserError(
+            f"{path} is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. Save it as "
+            "UTF-8 CSV, or name its encoding with dialect.encoding (--encoding for `init`)."
+        )
+    return str(best)
+
+
+def _worksheet(path: Path, name: str | None, expected: Collection[str]) -> Sheet:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    names = sheet_names(path)
+    if not names or (name not in (None, *names) and len(names) > 1):
+        raise UserError(f"{path} has no sheet {name!r}. Set dialect.sheet to one of {names}.")
+    chosen = name if name in names else names[0]
+    try:
+        grid = CalamineWorkbook.from_path(path).get_sheet_by_name(chosen).to_python(False)
+    except CalamineError as error:
+        raise _not_a_workbook(path, error) from None
+    source = f"{path} (sheet {chosen})" if len(names) > 1 else str(path)
+    return grid_sheet(source, (list(map(_text, row)) for row in grid), expected)
+
+
+def _not_a_workbook(path: Path, error: Exception) -> UserError:
+    return UserError(f"{path} cannot be read as a workbook ({error}). If it is zipped, unzip it.")
+
+
+def _parquet(path: Path, data: bytes) -> Sheet:
+    import pyarrow as pa
+    from pyarrow.parquet import ParquetFile
+
+    try:
+        table = ParquetFile(pa.BufferReader(data)).read()
+    except (pa.ArrowException, OSError) as error:
+        raise UserError(f"{path} cannot be read as Parquet: {error}") from None
+    columns = [_typed(column.to_pylist()) for column in table.columns]
+    return Sheet.of(str(path), tidy(table.column_names), columns, np.arange(1, len(table) + 1))
+
+
+def _typed(cells: list[Any]) -> Column:
+    try:
+        column = Column.of(cells)
+    except TypeError:  # Lists cannot be told apart by hash.
+        column = Column.of(map(_text, cells))
+    return Column(tidy(list(map(_text, column.values))), column.codes)
+
+
+def _text(value: Any) -> str:
+    """A typed cell, spelt so that every dialect reads it the same way."""
+    match value:
+        case str():
+            return value
+        case None:
+            return ""
+        case bool():
+            return str(value).lower()
+        case float() | Decimal():
+            if abs(value) < 1e15 and value == int(value):
+                return str(int(value))
+            spelt = f"{value:.15e}" if 1e15 <= abs(value) < 1e16 else str(value)
+            return spelt + "0" if spelt[-4:-3] == "." else spelt
+        case datetime() | date() | time():
+            return value.isoformat()
+        case list() | tuple() | np.ndarray():
+            return ";".join(map(_text, value))
+    return str(value)
+
+
+class _HtmlRows(HTMLParser):
+    """Salesforce's "Excel" reports are HTML tables named .xls."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__()
+        self.rows: list[list[str]] = []
+        self._in_cell = False
+        self.feed(text)
+
+    def handle_starttag(self, tag: str, attrs: object) -> None:
+        if tag == "tr":
+            self.rows.append([])
+        elif tag in ("td", "th") and self.rows:
+            self.rows[-1].append("")
+        elif tag == "br":
+            self.handle_data("\n")
+        self._in_cell = tag != "tr" and (self._in_cell or tag in ("td", "th"))
+
+    def handle_endtag(self, tag: str) -> None:
+        self._in_cell &= tag not in ("td", "th", "tr", "table")
+
+    def handle_data(self, data: str) -> None:
+        if self._in_cell and self.rows and self.rows[-1]:
+            self.rows[-1][-1] += data

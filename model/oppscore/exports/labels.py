@@ -1,0 +1,59 @@
+"""Categories and ids as spreadsheets spell them, and the cells that mean "nothing here"."""
+
+import re
+from decimal import Decimal
+
+from oppscore.exports.sheet import CellError
+
+# No picklist has these. "NA" and "None" are not among them: one is a region, the other a choice.
+BLANKS = frozenset(
+    ("", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "NULL", "null", "\\N", "NaN", "nan", "NaT")
+) | {"<NA>", "#N/A", "#NV", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
+# Where a number, a date or an id belongs, these mean nothing too.
+ABSENT = BLANKS | {"N/A", "n/a", "N/a", "NA", "na", "n.a.", "None", "none", "(blank)", "?", "TBD"}
+
+_FLAGS = {form(flag): flag for flag in ("true", "false") for form in (str.upper, str.title)}
+_WHOLE = re.compile(r"-?\d+(?:[.,]0{1,2})?|-?\d(?:[.,]\d+)?[eE]\+\d{1,2}")
+_MANGLED = re.compile(r"\d(?:[.,]\d+)?[eE]\+(?:1[1-9]|[2-9]\d)")
+_LISTED = re.compile(r"^(\d+)(?: ?; ?\d+)+$")
+_GUID = re.compile(r"\{?([0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12})\}?")
+
+
+def read_texts(cells: list[str]) -> list[str | None]:
+    return [None if cell in BLANKS else cell for cell in cells]
+
+
+def read_labels(cells: list[str]) -> list[str | None]:
+    """Flags and codes are spelt as an event's JSON would have them: true, and 3 for 3.0."""
+    return _codes([None if cell in BLANKS else _FLAGS.get(cell, cell) for cell in cells])
+
+
+def read_ids(cells: list[str]) -> list[str | None]:
+    ids = [None if cell in ABSENT else cell for cell in cells]
+    joined = "".join(cells)
+    if '="' in joined:  # How exports keep a spreadsheet from rounding a long id.
+        ids = [id[2:-1] or None if id and id.startswith('="') else id for id in ids]
+    if "+" in joined and (mangled := next(filter(_MANGLED.fullmatch, cells), None)):
+        raise CellError(
+            mangled,
+            "is an id that a spreadsheet has rounded. Export the file again, and keep the "
+            "column as text.",
+        )
+    if _GUID.fullmatch(next(filter(None, ids), "")):
+        return [found[1].lower() if id and (found := _GUID.fullmatch(id)) else id for id in ids]
+    return ids if joined.isdigit() else _codes(ids)
+
+
+def read_links(cells: list[str]) -> list[str | None]:
+    """A cell may list several related records, as HubSpot's do. The first is the one joined."""
+    return read_ids([_LISTED.sub(r"\1", cell) for cell in cells] if ";" in "".join(cells) else cells)
+
+
+def _codes(labels: list[str | None]) -> list[str | None]:
+    if not all(map(_WHOLE.fullmatch, filter(None, labels))):
+        return labels
+    return [label if not label or label.isdigit() else _plain(label) for label in labels]
+
+
+def _plain(number: str) -> str:
+    return format(Decimal(number.replace(",", ".")).normalize(), "f")

@@ -1,0 +1,101 @@
+"""Where the table is in a saved report: below its title, and above its totals and footer."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from oppscore.exports.sheet import bare, tidy
+
+Row = list[str]
+
+HEAD_ROWS = 100
+HEAD_CHARACTERS = 1 << 17  # Also the longest cell that the csv module takes.
+FOOTER_ROWS = 30
+
+_FIGURE = re.compile(r"(?:[A-Z]{3} )?[\W\d]*(?:[eE][+-]\d+| [A-Z]{3})?|[\d-]{10}T[\d:.+Z-]+")
+_TOTAL = re.compile(
+    r"(?:(?:grand )?totals?|sum|count|avg|average|summe|gesamt)(?:\W.*\d.*|\W*)", re.IGNORECASE
+)
+
+
+class Layout(NamedTuple):
+    separator: str
+    headers: Row
+    header_row: int  # Counted from 1.
+    start: int  # Where in the text the data begins.
+    width: int
+    spaced: bool  # A space follows each separator.
+
+
+def find_layout(text: str, expected: Collection[str], separators: str = ",;\t|") -> Layout | None:
+    """`expected` holds headers that the table may have. Without a row of names there is none."""
+    head = text[:HEAD_CHARACTERS]
+    parses = {separator: list(_head_rows(head, separator)) for separator in separators}
+    separator = max(parses, key=lambda s: _evenness([row for row, _ in parses[s]]))
+    rows = [tidy(row) for row, _ in parses[separator]]
+    place = _header_place(rows, {bare(name) for name in expected})
+    if place is None:
+        return None
+    headers, end = rows[place], parses[separator][place][1]
+    line = head[parses[separator][place - 1][1] if place else 0 : end]
+    spaced = line.count(separator + " ") >= len(headers) - 1 > 0
+    named = max(i for i, header in enumerate(headers, 1) if header)
+    width = max(named, _usual_width(rows[place + 1 :])[0] or len(headers))
+    return Layout(separator, headers[:width], place + 1, end, width, spaced)
+
+
+def _head_rows(head: str, separator: str) -> Iterator[tuple[Row, int]]:
+    """The first rows, each with the place where it ends."""
+    lines = io.StringIO(head, newline="")
+    for row in islice(csv.reader(lines, delimiter=separator, skipinitialspace=True), HEAD_ROWS):
+        yield row, lines.tell()
+
+
+def _usual_width(rows: list[Row]) -> tuple[int, int]:
+    """The commonest length of the rows that have several cells, and how many have it."""
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    return max(widths.items(), key=lambda item: item[0] * item[1], default=(0, 0))
+
+
+def _evenness(rows: list[Row]) -> tuple[int, int]:
+    # Decimal commas can split every data row evenly too, but never the header as well.
+    width, count = _usual_width(rows)
+    return count, width
+
+
+def _header_place(rows: list[Row], expected: set[str]) -> int | None:
+    """The first row that is nearly as full of different words as any."""
+    known = [len(expected.intersection(map(bare, row))) for row in rows] if expected else []
+    if max(known, default=0) > 1:
+        return known.index(max(known))
+    words = [len({cell for cell in row if not _FIGURE.fullmatch(cell)}) for row in rows]
+    most = max(words, default=0)
+    return next((i for i, count in enumerate(words) if count and count >= 0.7 * most), None)
+
+
+def footer_length(tail: list[Row], width: int) -> int:
+    """How many of these last rows are no data: totals, and notes set apart from the table."""
+    start = len(tail)
+    for place in reversed(range(len(tail))):
+        filled = [cell for cell in tail[place] if cell]
+        if not filled or _is_total(filled):
+            start = place
+        elif len(filled) > min(2, width // 2) or not any(map(_is_prose, filled)):
+            break
+        elif len(tail[place]) == 1 and start == place + 1:
+            start = place
+    return len(tail) - start
+
+
+def _is_total(filled: Row) -> bool:
+    labelled = _TOTAL.fullmatch(filled[0]) is not None
+    return labelled and all(_TOTAL.fullmatch(c) or _FIGURE.fullmatch(c) for c in filled)
+
+
+def _is_prose(cell: str) -> bool:
+    """An id alone is a deal with empty fields, or a file cut short; it is never a footer."""
+    return " " in cell or not any(map(str.isdigit, cell))

@@ -1,0 +1,140 @@
+"""A table of text, whichever kind of file it came from."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oppscore.base import UserError
+from oppscore.crm.values import fold
+
+Indices = NDArray[np.integer[Any]]
+
+
+class CellError(ValueError):
+    """One of a column's values cannot be read. The sheet adds where it stands."""
+
+    def __init__(self, value: str, problem: str) -> None:
+        super().__init__(problem)
+        self.value = value
+
+
+class DoubtfulCellError(CellError):
+    """It can be read in two ways, and only the user knows which."""
+
+
+class DialectError(UserError):
+    """A file cannot be read until a dialect setting is given."""
+
+
+@dataclass(frozen=True)
+class Column:
+    """Each distinct value once, so that each is converted once."""
+
+    values: list[Any]
+    codes: Indices
+
+    @classmethod
+    def of(cls, cells: Iterable[Any]) -> Self:
+        seen: dict[Any, int] = {}
+        codes = np.fromiter((seen.setdefault(cell, len(seen)) for cell in cells), np.int32)
+        return cls(list(seen), codes)
+
+    def cells(self, rows: slice | Indices = slice(None)) -> list[Any]:
+        return list(map(self.values.__getitem__, self.codes[rows].tolist()))
+
+    def where(self, test: Callable[[Any], object]) -> NDArray[np.bool_]:
+        return np.fromiter(map(test, self.values), bool, len(self.values))[self.codes]
+
+    def map(self, change: Callable[[Any], Any]) -> "Column":
+        return Column(list(map(change, self.values)), self.codes)
+
+    def only(self, rows: NDArray[np.bool_]) -> "Column":
+        """These rows, without the values that only the others had."""
+        codes = self.codes[rows]
+        used = np.bincount(codes, minlength=len(self.values)) > 0
+        values = list(map(self.values.__getitem__, np.flatnonzero(used).tolist()))
+        return Column(values, (np.cumsum(used, dtype=np.int32) - 1)[codes])
+
+
+@dataclass(frozen=True)
+class Sheet:
+    source: str  # What messages call it.
+    columns: dict[str, Column]
+    rows: Indices  # Each row's number, as a spreadsheet shows it.
+    separator: str | None = None
+    repeats: dict[str, str] = field(default_factory=dict)  # "Amount (2)" repeats "Amount".
+
+    @classmethod
+    def of(
+        cls,
+        source: str,
+        headers: Sequence[str],
+        columns: Sequence[Column],
+        rows: Indices,
+        separator: str | None = None,
+    ) -> Self:
+        """Give every column that holds anything a name of its own."""
+        sheet = cls(source, {}, rows, separator)
+        taken: dict[str, str] = {}
+        for place, (header, column) in enumerate(zip(headers, columns, strict=True), 1):
+            name = first = " ".join(header.split()) or f"column {place}"
+            copies = 1
+            while fold(name) in taken:
+                copies += 1
+                name = f"{first} ({copies})"
+            if header or any(column.values):
+                taken[fold(name)] = name
+                sheet.columns[name] = column
+            if copies > 1:
+                sheet.repeats[name] = taken[fold(first)]
+        return sheet
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def match(self, spellings: Mapping[str, Sequence[str]]) -> dict[str, str]:
+        """The header of each name that has one. Closer spellings are served first."""
+        found: dict[str, str] = {}
+        for form in (fold, bare):
+            free = {form(h): h for h in reversed(self.columns) if h not in found.values()}
+            for rank in range(max(map(len, spellings.values()), default=0)):
+                for name, options in spellings.items():
+                    if name not in found and options[rank:] and form(options[rank]) in free:
+                        found[name] = free.pop(form(options[rank]))
+        self._check_repeats(set(found.values()))
+        return found
+
+    def _check_repeats(self, used: set[str]) -> None:
+        for copy, first in self.repeats.items():
+            unclaimed = first in used and copy not in used
+            if unclaimed and self.columns[copy].cells() != self.columns[first].cells():
+                raise UserError(
+                    f"{self.source} has two different columns called `{first}`. Rename one."
+                )
+
+    def fault(self, header: str, error: CellError) -> UserError:
+        row = self.rows[self.columns[header].where(error.value.__eq__).argmax()]
+        value = repr(error.value[:40]) if error.value else "the empty cell"
+        kind = DialectError if isinstance(error, DoubtfulCellError) else UserError
+        return kind(f"{self.source}, row {row}, column `{header}`: {value} {error}")
+
+
+def bare(name: str) -> str:
+    """Letters and digits alone, so that `Close Date`, `close_date` and `CloseDate` are one."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold()) or name
+
+
+def tidy(cells: list[str]) -> list[str]:
+    """Take away what cannot be seen: outer spaces, padding, and accents stored apart."""
+    joined = "".join(cells)
+    if not joined.isascii() or "\0" in joined:
+        cells = [unicodedata.normalize("NFC", cell).translate(_UNSEEN) for cell in cells]
+    return list(map(str.strip, cells))
+
+
+_UNSEEN = {0x00: None, 0xA0: " ", 0x200B: None, 0x202F: " ", 0xFEFF: None}
