@@ -18,6 +18,10 @@ MAX_COLUMNS = 5_000
 MAX_RAGGED_ROWS = 10_000
 
 
+class NoTableError(UserError):
+    """A file or a worksheet has no header."""
+
+
 def text_sheet(source: str, text: str, expected: Collection[str] = ()) -> Sheet:
     layout = _layout(source, text, expected, ",;\t|")
     body = text[layout.start :]
@@ -44,7 +48,7 @@ def _layout(source: str, text: str, expected: Collection[str], separators: str) 
     layout = find_layout(text, expected, separators)
     if layout is None:
         problem = "has no row of column names" if text.strip() else "is empty"
-        raise UserError(f"{source} {problem}. Export it again, with its header.")
+        raise NoTableError(f"{source} {problem}. Export it again, with its header.")
     if layout.width > MAX_COLUMNS:
         raise UserError(f"{source} has {layout.width:,} columns; the limit is {MAX_COLUMNS:,}.")
     return layout

@@ -46,7 +46,9 @@ def read_ids(cells: list[str]) -> list[str | None]:
 
 def read_links(cells: list[str]) -> list[str | None]:
     """A cell may list several related records, as HubSpot's do. The first is the one joined."""
-    return read_ids([_LISTED.sub(r"\1", cell) for cell in cells] if ";" in "".join(cells) else cells)
+    return read_ids(
+        [_LISTED.sub(r"\1", cell) for cell in cells] if ";" in "".join(cells) else cells
+    )
 
 
 def _codes(labels: list[str | None]) -> list[str | None]:

@@ -1,0 +1,98 @@
+"""`oppscore init`: read exports, and write the config that describes them."""
+
+import shlex
+from collections import deque
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from oppscore.cli.options import DEFAULT_CONFIG, ConfigPath, say
+
+if TYPE_CHECKING:
+    from oppscore.discovery.survey import Findings
+
+
+def init(
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="PATH...", help="Export files, or their folder.")
+    ],
+    outcome: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The column that says how a deal ended.")
+    ] = None,
+    won: Annotated[
+        list[str] | None, typer.Option(metavar="VALUE", help="Its value for won; may be repeated.")
+    ] = None,
+    lost: Annotated[
+        list[str] | None, typer.Option(metavar="VALUE", help="Its value for lost; may be repeated.")
+    ] = None,
+    date_order: Annotated[
+        str | None, typer.Option(metavar="day-first|month-first", help="How to read 01/02/2026.")
+    ] = None,
+    decimal: Annotated[
+        str | None, typer.Option(metavar=".|,", help="The decimal mark, for 1.234 or 1,234.")
+    ] = None,
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="If not UTF-8, UTF-16 or Windows-1252.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace an existing config.")] = False,
+    config: ConfigPath = DEFAULT_CONFIG,
+) -> None:
+    """Read CRM exports and write a commented config."""
+    from pydantic import ValidationError
+
+    from oppscore.base import UserError, describe
+    from oppscore.crm.files import Dialect
+    from oppscore.discovery.outcome import Asked
+    from oppscore.discovery.survey import discover
+    from oppscore.discovery.writing import config_text
+
+    if config.exists() and not force:
+        raise UserError(f"{config} exists. Replace it with --force, or name another with --config.")
+    try:
+        flags = {"date_order": date_order, "decimal": decimal, "encoding": encoding}
+        dialect = Dialect.model_validate(flags)
+    except ValidationError as error:
+        raise UserError(f"An option is wrong: {describe(error)}.") from None
+    findings = discover(paths, config.parent, Asked(outcome, won or (), lost or ()), dialect)
+    config.parent.mkdir(parents=True, exist_ok=True)
+    config.write_text(config_text(findings), "utf-8")
+    say(_summary(findings))
+    _check(config)
+    option = "" if config == DEFAULT_CONFIG else f" --config {shlex.quote(str(config))}"
+    say(f"Wrote {config}. Check it, then run `oppscore train{option}`.")
+
+
+def _check(config: Path) -> None:
+    """Read the files as every other command will, so that a fault shows now."""
+    from oppscore.base import UserError
+    from oppscore.cli.config import load_config
+    from oppscore.exports.tables import export_events
+
+    try:
+        deque(export_events(load_config(config)), maxlen=0)
+    except UserError as error:
+        raise UserError(
+            f"Wrote {config}, but this must be mended before training. {error}"
+        ) from None
+
+
+def _summary(findings: "Findings") -> str:
+    from oppscore.crm.schema import DEAL
+
+    schema = findings.schema
+    lines = [f"Recognised {schema.crm} exports."] if schema.crm else []
+    for entity, table in schema.tables.items():
+        lines.append(f"{entity}: {findings.rows[entity]:,} rows from {table.file}")
+        reasons: dict[str, list[str]] = {}
+        for name, field in table.fields.items():
+            if field.exclude and name not in (table.id, table.modified) and not field.to:
+                reasons.setdefault(field.exclude, []).append(name)
+        lines += [f"  left out {', '.join(names)}: {reason}" for reason, names in reasons.items()]
+    lines += [f"history: {history.file}" for history in schema.history]
+    still_open = findings.rows[DEAL] - findings.won - findings.lost
+    lines.append(
+        f"Outcome, from {' and '.join(schema.outcome.won | schema.outcome.lost)}: "
+        f"{findings.won:,} won, {findings.lost:,} lost, {still_open:,} open."
+    )
+    return "\n".join(lines + findings.notes)

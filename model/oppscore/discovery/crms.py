@@ -1,0 +1,109 @@
+"""Recognising a CRM's exports, so that they name the same fields and values as its events."""
+
+import tomllib
+from functools import cache
+from importlib.resources import files
+from typing import Literal
+
+from oppscore.base import Section
+from oppscore.crm.schema import DEAL
+from oppscore.crm.values import fold
+from oppscore.discovery import vocabulary as said
+from oppscore.discovery.draft import DraftField, DraftTable
+from oppscore.discovery.kinds import infer_type, share
+from oppscore.exports.sheet import bare
+
+
+class KnownTable(Section):
+    names: tuple[str, ...]
+    id: str
+    prefix: str | None = None
+    labels: dict[str, tuple[str, ...]]
+    codes: dict[str, dict[str, str]] = {}
+
+    def owns(self, field: DraftField) -> bool:
+        """The field's values are this table's ids."""
+        prefix = self.prefix or "\n"
+        return share(field, lambda id: id.startswith(prefix) and len(id) in (15, 18)) > 0.9
+
+
+class Crm(Section):
+    name: Literal["salesforce", "dynamics", "hubspot"]
+    signs: tuple[tuple[str, ...], ...]
+    won: tuple[str, ...]
+    lost: tuple[str, ...]
+    tables: dict[str, KnownTable]
+
+
+@cache
+def known_crms() -> list[Crm]:
+    presets = tomllib.loads((files(__package__) / "crms.toml").read_text("utf-8"))
+    return [Crm.model_validate({"name": name, **preset}) for name, preset in presets.items()]
+
+
+def recognise(table: DraftTable) -> Crm | None:
+    """The CRM whose deals these are. Spacing counts: `deal_stage` is anyone's name."""
+    headers = {fold(field.header) for field in table.fields}
+    keys = [f for f in table.fields if f.called(said.OWN_KEY) or f.called(said.DEAL_KEY)]
+    for crm in known_crms():
+        signed = any(headers.issuperset(map(fold, sign)) for sign in crm.signs)
+        if signed or any(map(crm.tables[DEAL].owns, keys)):
+            return crm
+    return None
+
+
+def entity_of(crm: Crm, table: DraftTable) -> str | None:
+    """What a table's own ids, or their header, say that it is."""
+    first = table.find(said.OWN_KEY) or table.fields[0]
+    for entity, known in crm.tables.items():
+        headers = [label for label in known.labels[known.id] if label.startswith("(")]
+        if entity != DEAL and (known.owns(first) or first.header in headers):
+            return entity
+    return None
+
+
+def adopt(crm: Crm, table: DraftTable) -> None:
+    """Give the table's standard fields their API names, and their codes a meaning."""
+    known = crm.tables.get(table.entity)
+    if known is None:
+        return
+    table.names = tuple(name for name in known.names if name != table.entity)
+    # Dataverse's Web API writes a lookup as _name_value.
+    spellings = {name: (name, f"_{name}_value", *labels) for name, labels in known.labels.items()}
+    names = {header: name for name, header in table.sheet.match(spellings).items()}
+    taken = {fold(name) for name in names.values()}
+    table.fields = [f for f in table.fields if f.header in names or fold(f.header) not in taken]
+    for field in table.fields:
+        if name := names.get(field.header):
+            _adopt_field(known, field, name)
+        if field.name == known.id:
+            table.id, field.type = field, "id"
+        _alias_flags(field)
+
+
+def _adopt_field(known: KnownTable, field: DraftField, name: str) -> None:
+    label = known.labels[name][0]
+    field.name, field.label = name, None if label == name else label
+    field.type = infer_type(field)
+    if codes := known.codes.get(name):
+        spelt = {bare(cell): cell for cell in field.distinct if cell not in codes}
+        field.type = "category"
+        field.aliases = {code: spelt.get(bare(text), text) for code, text in codes.items()}
+    elif field.type == "number" and (name.endswith("code") or field.called(said.STAGE)):
+        field.type = "category"
+    elif name.startswith("Is") and {*field.distinct} <= {"0", "1"}:
+        field.type, field.aliases = "category", {"1": "true", "0": "false"}
+
+
+def _alias_flags(field: DraftField) -> None:
+    """Reports write Yes and No where events send true and false."""
+    if field.type == "category" and {*field.distinct} == {"Yes", "No"}:
+        field.aliases = {"true": "Yes", "false": "No"}
+
+
+def unmatched_labels(crm: Crm, table: DraftTable) -> list[str]:
+    """Features still named by a report's label, which no event will ever set."""
+    known = crm.tables.get(table.entity)
+    standard = known.labels if known else {}
+    used = (f for f in table.fields if f.name not in standard and (f.to or not f.exclude))
+    return [field.name for field in used if " " in field.name]

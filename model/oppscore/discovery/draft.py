@@ -1,0 +1,129 @@
+"""The config while it is being worked out: each table and field, beside its data."""
+
+import re
+import unicodedata
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oppscore.base import UserError
+from oppscore.crm.files import Dialect
+from oppscore.crm.schema import Field, FieldType, Table
+from oppscore.exports.labels import ABSENT, BLANKS
+from oppscore.exports.sheet import Column, Sheet
+
+Mask = NDArray[np.bool_]
+
+
+def words(name: str) -> str:
+    """A name as plain words: `LastModifiedDate` and `last_modified_date__c` are both
+    "last modified date"."""
+    name = re.sub(r"__c$|^_|_value$(?<=id_value)", "", name, flags=re.IGNORECASE)
+    name = re.sub(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name)
+    plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name))
+    return " ".join(re.findall(r"[^\W_]+", plain.casefold()))
+
+
+@dataclass(eq=False)
+class DraftField:
+    name: str
+    header: str
+    cells: Column
+    type: FieldType = "text"
+    read: Column | None = None  # The cells as their type, unless there is an `error`.
+    error: UserError | None = None
+    to: str | None = None
+    label: str | None = None
+    group: str | None = None
+    exclude: str | None = None
+    actionable: bool = False
+    aliases: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def words(self) -> str:
+        return words(self.label or self.header)
+
+    def called(self, pattern: re.Pattern[str]) -> bool:
+        return pattern.search(self.words) is not None
+
+    @cached_property
+    def filled(self) -> Mask:
+        return ~self.cells.where(BLANKS.__contains__)
+
+    @cached_property
+    def distinct(self) -> list[str]:
+        """The different cells that hold something, in the order of the file."""
+        return [cell for cell in dict.fromkeys(self.cells.values) if cell not in ABSENT]
+
+    @property
+    def values(self) -> Column:
+        """As events will have them."""
+        column = self.read or self.cells.map(lambda cell: None if cell in ABSENT else cell)
+        if not self.aliases:
+            return column
+        aliases = {code.casefold(): meaning for code, meaning in self.aliases.items()}
+        return column.map(lambda v: aliases.get(v.casefold(), v) if isinstance(v, str) else v)
+
+    def counts(self, rows: Mask | slice = slice(None)) -> dict[Any, int]:
+        """How many of these rows have each value."""
+        return tally(self.values, rows)
+
+    def settle(self) -> Field:
+        return Field(
+            type=self.type,
+            to=self.to,
+            column=None if self.header == self.name else self.header,
+            label=self.label,
+            group=None if self.exclude else self.group,
+            exclude=self.exclude,
+            actionable=self.actionable and not self.exclude,
+            aliases=self.aliases,
+        )
+
+
+def tally(column: Column, rows: Mask | slice = slice(None)) -> dict[Any, int]:
+    counts: dict[Any, int] = {}
+    sizes = np.bincount(column.codes[rows], minlength=len(column.values)).tolist()
+    for value, size in zip(column.values, sizes, strict=True):
+        if size and value is not None:
+            counts[value] = counts.get(value, 0) + size
+    return counts
+
+
+@dataclass(eq=False)
+class DraftTable:
+    path: Path
+    title: str  # The file's or the worksheet's name, as words.
+    sheet: Sheet
+    dialect: Dialect
+    fields: list[DraftField]
+    entity: str = ""
+    id: DraftField | None = None
+    modified: DraftField | None = None
+    currency: DraftField | None = None
+    many: bool = False
+    names: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.sheet)
+
+    def find(self, pattern: re.Pattern[str], *types: FieldType) -> DraftField | None:
+        """The field with the shortest name that fits, since longer ones qualify it."""
+        fits = [f for f in self.fields if f.called(pattern) and (not types or f.type in types)]
+        return min(fits, key=lambda f: (not f.distinct, len(f.words), f.words), default=None)
+
+    def settle(self, file: Path) -> Table:
+        return Table(
+            file=file,
+            id=self.id.name if self.id else None,
+            modified=self.modified.name if self.modified else None,
+            currency=self.currency.name if self.currency else None,
+            many=self.many,
+            names=self.names,
+            dialect=self.dialect,
+            fields={field.name: field.settle() for field in self.fields},
+        )

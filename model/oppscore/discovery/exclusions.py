@@ -1,0 +1,142 @@
+"""Why a field should be no feature. Only plain cases: training has the statistical leak guard."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from oppscore.crm.schema import DEAL
+from oppscore.discovery import vocabulary as said
+from oppscore.discovery.draft import DraftField, DraftTable, Mask
+from oppscore.discovery.kinds import is_opaque, repeats, share
+
+ENOUGH = 20  # Fewer rows than this show a pattern by chance.
+MAX_TWIN_VALUES = 12
+
+_REACHABLE = re.compile(
+    r"[^@\s]+@[^@\s]+\.\w+|(?:https?://|www\.)\S+|\+\d[\d ().-]{7,}|\(\d{3}\) ?[\d -]{7,}"
+    r"|\d{3}[-. ]\d{3}[-. ]\d{4}|\d{1,3}(?:\.\d{1,3}){3}"
+)
+
+
+def unfit(field: DraftField, table: DraftTable) -> str | None:
+    """What rules a field out whatever the outcome is."""
+    if field is table.modified:
+        return "it dates the row"
+    if field is table.id:
+        return "an id"
+    if field.to:
+        return "a key" if field.to == DEAL or is_opaque(field) else None
+    if not field.distinct:
+        return "empty"
+    if _is_personal(field):
+        return "personal data"
+    if field.called(said.AUDIT):
+        return "the CRM's bookkeeping"
+    if field.type == "id":
+        return "an id"
+    if field.called(said.SCORE):
+        return "an earlier score"
+    if _is_name(field, table):
+        return "a name"
+    if len(field.distinct) == 1 and field.filled.all():
+        return "the same in every row"
+    return None
+
+
+def _is_personal(field: DraftField) -> bool:
+    if field.called(said.PERSONAL):
+        return not field.called(said.SELLER)
+    if field.type in ("number", "money", "date"):
+        return False
+    individual = repeats(field) < 10 and len(field.distinct) > 2 and not field.called(said.NOTES)
+    return share(field, _REACHABLE.fullmatch) > 0.3 or (field.called(said.CONTACT) and individual)
+
+
+def _is_name(field: DraftField, table: DraftTable) -> bool:
+    """A product's name is a category. A customer's or a deal's only tells one row from another."""
+    if table.entity not in (DEAL, "account", "lead", "contact") or field.type == "number":
+        return False
+    named = field.called(said.ANY_NAME) or (table.entity == DEAL and field.called(said.NAME))
+    return named and repeats(field) < 5
+
+
+def known_leak(field: DraftField, entity: str, replayable: bool) -> str | None:
+    """By name. With `replayable` events, training sees what a field held before the close."""
+    if entity == DEAL:
+        if field.called(said.IS_WON) or field.called(said.IS_CLOSED):
+            return "it repeats the outcome"
+        if field.called(said.SET_AT_CLOSE):
+            return "set when the deal closes, or computed from its close date"
+        if field.called(said.FROM_STAGE):
+            return "it follows the stage, which closing overwrites"
+    if entity == "lead" and field.called(said.CONVERSION):
+        return "set when the lead becomes a deal"
+    if replayable:
+        return None
+    if field.called(said.LATEST):
+        return "it goes on changing up to and after the close"
+    if entity == "account" and (field.called(said.CUSTOMER_TOTALS) or _marks_customers(field)):
+        return "winning a deal changes it"
+    return None
+
+
+def _marks_customers(field: DraftField) -> bool:
+    marked = share(field, lambda cell: re.search("customer|client", cell, re.IGNORECASE))
+    return field.called(said.CUSTOMER_STATE) and marked > 0
+
+
+@dataclass
+class Evidence:
+    """The leaks that a table of deals shows outright."""
+
+    won: Mask
+    lost: Mask
+
+    @property
+    def open(self) -> Mask:
+        return ~(self.won | self.lost)
+
+    def filled_at_close(self, field: DraftField) -> str | None:
+        won, lost, open = (_rate(field.filled, rows) for rows in (self.won, self.lost, self.open))
+        opens, most = int(self.open.sum()), max(won, lost)
+        if open <= 0.01 and most >= 0.2 and opens * most >= 8:
+            return f"filled only at close: empty on {1 - open:.0%} of {opens:,} open deals"
+        if min(self.won.sum(), self.lost.sum()) < ENOUGH:
+            return None
+        if field.type in ("number", "money") and len(field.distinct) > 2:
+            held = field.values.where(bool)
+            won, lost, open = (_rate(held, rows) for rows in (self.won, self.lost, self.open))
+        if min(won, lost) == 0 and max(won, lost) >= 0.8 and open <= 0.01:
+            return f"filled only on {'won' if won else 'lost'} deals"
+        return None
+
+    def twin(self, field: DraftField) -> str | None:
+        """Its values part won from lost, or open from closed, and no open deal is on either side."""
+        if len(field.distinct) > MAX_TWIN_VALUES or (self.won | self.lost).sum() < ENOUGH:
+            return None
+        won, lost, open = (set(field.counts(rows)) for rows in (self.won, self.lost, self.open))
+        whole = _rate(field.filled, self.won | self.lost) > 0.95
+        decides = won and lost and won.isdisjoint(lost) and not (open & won and open & lost)
+        closes = self.open.sum() >= ENOUGH and open and open.isdisjoint(won | lost)
+        return "it repeats the outcome" if whole and (decides or closes) else None
+
+    def reasons(self, field: DraftField, stage: DraftField | None) -> Iterator[str | None]:
+        yield self.filled_at_close(field)
+        yield self.twin(field)
+        if stage and _follows(field, stage):
+            yield "it follows the stage, which closing overwrites"
+
+
+def _rate(flags: Mask, rows: Mask) -> float:
+    return float(flags[rows].mean()) if rows.any() else 0.0
+
+
+def _follows(field: DraftField, stage: DraftField) -> bool:
+    """Each stage has one value of it."""
+    stages = len(stage.cells.values)
+    if not 1 < len(field.distinct) <= stages <= len(stage.filled) / ENOUGH:
+        return False
+    pairs = field.cells.codes.astype(np.int64) * stages + stage.cells.codes
+    return len(np.unique(pairs)) == stages

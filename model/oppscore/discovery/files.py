@@ -1,0 +1,109 @@
+"""The files that `init` was given, opened, typed, and with their dialects worked out."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from oppscore.base import UserError
+from oppscore.crm.files import Dialect, holds_events
+from oppscore.discovery import vocabulary as said
+from oppscore.discovery.draft import DraftField, DraftTable, words
+from oppscore.discovery.kinds import infer_type, sample
+from oppscore.exports.cells import CellReader
+from oppscore.exports.delimited import NoTableError
+from oppscore.exports.formats import SUFFIXES, open_sheet, sheet_names
+from oppscore.exports.numbers import figure
+
+
+def list_files(paths: Sequence[Path]) -> list[Path]:
+    files = []
+    for path in paths:
+        if not path.exists():
+            raise UserError(f"There is no {path}. Name your export files, or their folder.")
+        files += sorted(filter(_is_export, path.iterdir())) if path.is_dir() else [path]
+    return list({file.resolve(): file for file in files}.values())
+
+
+def _is_export(path: Path) -> bool:
+    known = path.suffix.lower() in SUFFIXES or holds_events(path)
+    return known and path.is_file() and not path.name.startswith((".", "~$"))
+
+
+def open_tables(path: Path, dialect: Dialect) -> Iterator[DraftTable | UserError]:
+    """One for a file, or one for each sheet of a workbook."""
+    try:
+        names = sheet_names(path)
+    except UserError as error:
+        yield error
+        return
+    for name in names if len(names) > 1 else [None]:
+        own = dialect.model_copy(update={"sheet": name})
+        try:
+            sheet = open_sheet(path, own)
+        except UserError as error:
+            yield error
+            continue
+        fields = [DraftField(header, header, cells) for header, cells in sheet.columns.items()]
+        for field in fields:
+            field.type = infer_type(field)
+        yield DraftTable(path, words(name or path.stem), sheet, own, fields)
+
+
+def learn_dialects(tables: Sequence[DraftTable], points: bool) -> None:
+    """Record what each file shows, so that a later one that shows less is read the same way.
+
+    Files exported together share a locale, so one may speak for the rest.
+    """
+    readers = {table: _reader(table) for table in tables}
+    orders = {reader.order_shown for reader in readers.values()} - {None}
+    for table, reader in readers.items():
+        separator = table.sheet.separator
+        marks = {r.decimal_shown for t, r in readers.items() if t.sheet.separator == separator}
+        mark = reader.decimal_shown or table.dialect.decimal or _only(marks - {None})
+        if mark == "." and separator in (",", None) and not table.dialect.decimal:
+            mark = None  # It goes without saying.
+        shown = {
+            "date_order": reader.order_shown or table.dialect.date_order or _only(orders),
+            "decimal": mark,
+            "separator": separator if mark else None,
+        }
+        table.dialect = table.dialect.model_copy(update=shown | _units(table, points))
+
+
+def _only(options: set[Any]) -> Any:
+    return next(iter(options)) if len(options) == 1 else None
+
+
+def _units(table: DraftTable, points: bool) -> dict[str, str | None]:
+    figures = (f for f in table.fields if f.type in ("number", "money"))
+    units = Counter(found.unit for f in figures for found in map(figure, sample(f)) if found)
+    percent = ("points" if points else "fraction") if units.pop("%", 0) else None
+    currency = next((unit for unit, _ in units.most_common() if unit), None)
+    return {"percent": percent, "currency": None if table.currency else currency}
+
+
+def read_values(table: DraftTable, fields: Iterable[DraftField] | None = None) -> None:
+    """A fault is kept for later, since it matters only if its field turns out to."""
+    reader = _reader(table)
+    for field in table.fields if fields is None else fields:
+        try:
+            field.read, field.error = reader.read(field.header), None
+        except UserError as error:
+            field.read, field.error = None, error
+
+
+def _reader(table: DraftTable) -> CellReader:
+    types = {field.header: field.type for field in table.fields}
+    return CellReader(table.sheet, types, table.dialect, None)
+
+
+def may_be_skipped(path: Path, given: Sequence[Path], error: UserError) -> bool:
+    """A blank worksheet, or a note that happens to be in the folder."""
+    aside = path.suffix.lower() == ".txt" or said.DICTIONARY.search(words(path.stem)) is not None
+    blank = isinstance(error, NoTableError)
+    return (aside and path not in given) or (blank and len(sheet_names(path)) > 1)
+
+
+def is_dictionary(table: DraftTable) -> bool:
+    return said.DICTIONARY.search(table.title) is not None

@@ -1,0 +1,42 @@
+"""Tables that hold a deal's past rather than something related to it."""
+
+from pathlib import Path
+
+from oppscore.crm.files import History
+from oppscore.discovery import vocabulary as said
+from oppscore.discovery.draft import DraftField, DraftTable
+from oppscore.discovery.kinds import repeats
+from oppscore.discovery.links import links_to_deals
+
+
+def as_history(
+    table: DraftTable, deals: DraftTable, stage: DraftField | None, file: Path
+) -> History | None:
+    """A history names a deal and a time in each row, and repeats the deal's own fields."""
+    link = max(links_to_deals(table, deals), key=lambda link: link.strength, default=None)
+    time = table.find(said.CHANGE_TIME, "date") or table.find(said.CHANGED_AT, "date")
+    if link is None or time is None:
+        return None
+    history = History(file=file, deal=link.field.header, time=time.header, dialect=table.dialect)
+    field, old, new = map(table.find, (said.CHANGED_FIELD, said.OLD_VALUE, said.NEW_VALUE))
+    if field and new:
+        headers = {"field": field.header, "new": new.header, "old": old and old.header}
+        return history.model_copy(update=headers)
+    columns = _shared(table, deals, {link.field.header, time.header})
+    if stage and stage.name not in columns and (moved := table.find(said.NEW_STAGE)):
+        columns[stage.name] = moved.header
+    staged = stage is not None and stage.name in columns and repeats(link.field) > 1
+    if columns and (staged or said.HISTORY.search(table.title)):
+        return history.model_copy(update={"columns": columns})
+    return None
+
+
+def _shared(table: DraftTable, deals: DraftTable, own: set[str]) -> dict[str, str]:
+    """The deal's fields that the table has too, but for those that describe a row itself."""
+    changing = {
+        field.name: (field.header, field.name)
+        for field in deals.fields
+        if field.type != "id" and field is not deals.modified
+        if not (field.called(said.AUDIT) or field.called(said.CREATED))
+    }
+    return {name: h for name, h in table.sheet.match(changing).items() if h not in own}

@@ -1,0 +1,110 @@
+"""A column's type, from its values and its name."""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+
+from oppscore.crm.schema import FieldType
+from oppscore.discovery import vocabulary as said
+from oppscore.discovery.draft import DraftField
+from oppscore.exports.dates import moment
+from oppscore.exports.labels import ABSENT
+from oppscore.exports.numbers import figure
+
+SAMPLE = 1_000
+FEW = 50  # So many labels can be a picklist, however seldom each is used.
+
+_OPAQUE = re.compile(r"(?=\D*\d)[\w{}.:-]+", re.ASCII)
+_DAY_COUNT = re.compile(r"[2-6]\d{4}(?:[.,]\d+)?|(?:19|20)\d{6}|1\d{9}(?:\d{3})?")
+_PADDED = re.compile(r"0\d+")
+_LONG = re.compile(r'\d{15,}|=".*"')
+
+
+def sample(field: DraftField) -> list[str]:
+    return field.distinct[:: len(field.distinct) // SAMPLE + 1]
+
+
+def share(field: DraftField, test: Callable[[str], object]) -> float:
+    """Of the different values."""
+    values = sample(field)
+    return sum(1 for value in values if test(value)) / max(len(values), 1)
+
+
+def repeats(field: DraftField) -> float:
+    """How many rows the average value has."""
+    return int(field.filled.sum()) / max(len(field.distinct), 1)
+
+
+def is_opaque(field: DraftField) -> bool:
+    """Its values would mean nothing in a reason."""
+    return share(field, _OPAQUE.fullmatch) > 0.9
+
+
+def infer_type(field: DraftField) -> FieldType:
+    if not field.distinct:
+        return "date" if field.called(said.DATE) else "text"
+    if field.called(said.KEY) and len(field.distinct) > 2:
+        # A key with a few well-used values is a picklist, such as a record type.
+        return "category" if len(field.distinct) <= 30 and repeats(field) >= 20 else "id"
+    if _holds(field, _is_date):
+        return "date"
+    if field.called(said.DATE) and _holds(field, _DAY_COUNT.fullmatch):
+        return "date"
+    if _holds(field, figure):
+        return _number_type(field)
+    return _text_type(field)
+
+
+def _is_date(cell: str) -> bool:
+    return moment(cell) is not None and figure(cell) is None
+
+
+def _holds(field: DraftField, test: Callable[[str], object]) -> bool:
+    """A stray cell among many good ones is a fault to report, not a sign of another type."""
+    fitting = share(field, test)
+    if fitting == 1 or fitting < 0.7:
+        return fitting == 1
+    if len(field.distinct) > SAMPLE:
+        return fitting >= 0.9
+    strays = np.count_nonzero(field.cells.where(lambda c: c not in ABSENT and not test(c)))
+    many = len(field.distinct) > 12 or field.called(said.MONEY) or field.called(said.DATE)
+    return bool(strays <= max(1, 0.05 * field.filled.sum()) and (many or strays == 1))
+
+
+def _number_type(field: DraftField) -> FieldType:
+    if share(field, _LONG.fullmatch) > 0.5:
+        return "id"
+    coded = field.called(said.CODE) and len(field.distinct) > 2
+    if share(field, _PADDED.fullmatch) or (coded and share(field, str.isdigit) == 1):
+        return "id" if len(field.distinct) > FEW and repeats(field) < 2 else "category"
+    units = {found.unit for found in map(figure, sample(field)) if found} - {None}
+    if "%" in units:
+        return "number"
+    priced = field.called(said.MONEY) and len(field.distinct) > 2
+    return "money" if units or (priced and not field.called(said.RATIO)) else "number"
+
+
+def _text_type(field: DraftField) -> FieldType:
+    values = sample(field)
+    length = sum(len(value.split()) for value in values) / len(values)
+    picklist = len(field.distinct) <= FEW and repeats(field) >= 20
+    if field.called(said.NOTES) and (length > 1 or not picklist):
+        return "text"
+    if _is_list(field):
+        return "list"
+    if length > (8 if picklist else 5) or (field.called(said.NEXT_STEP) and not picklist):
+        return "text"
+    if repeats(field) < 2 and len(field.distinct) > FEW:
+        return "id" if length < 1.1 else "text"
+    return "text" if length > 3.5 and repeats(field) < 3 else "category"
+
+
+def _is_list(field: DraftField) -> bool:
+    """Choices joined by semicolons: a few short items, which recur."""
+    values = sample(field)
+    items = [item.strip() for value in values for item in value.split(";")]
+    choices = set(items)
+    short = all(len(choice.split()) <= 4 for choice in choices)
+    joined = sum(";" in value for value in values)
+    return joined >= 0.1 * len(values) and short and len(choices) <= min(200, 0.75 * len(items))

@@ -1,0 +1,158 @@
+"""How tables join: each one's key, and the shortest way to it from a deal."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from oppscore.crm.ids import long_salesforce_id
+from oppscore.discovery import vocabulary as said
+from oppscore.discovery.draft import DraftField, DraftTable, tally
+from oppscore.discovery.kinds import repeats, sample, share
+from oppscore.exports.labels import read_links
+from oppscore.exports.sheet import CellError, Column, bare
+
+
+@dataclass
+class Link:
+    source: DraftTable
+    field: DraftField
+    target: DraftTable
+    key: DraftField
+    strength: float
+
+
+def singular(name: str) -> str:
+    if name.endswith("ies"):
+        return name[:-3] + "y"
+    if name.endswith(("sses", "xes", "ches")):
+        return name[:-2]
+    return name if name.endswith(("ss", "us")) else name.removesuffix("s")
+
+
+def entity_named(name: str) -> str | None:
+    return next((entity for entity, names in said.ENTITIES.items() if names.search(name)), None)
+
+
+def own_key(table: DraftTable) -> DraftField | None:
+    """The column that identifies a row: one named so, or else the first that looks the part."""
+    kind = entity_named(table.title) or table.entity
+
+    def is_own(field: DraftField) -> bool:
+        stem = _stem(field.words)
+        named = stem == _stem(table.title) or (kind and entity_named(stem) == kind)
+        return field.called(said.OWN_KEY) or bool(named and field.called(said.KEY))
+
+    versions = table.find(said.MODIFIED, "date") is not None
+    named = [f for f in table.fields if is_own(f) and f.distinct and (versions or repeats(f) < 2)]
+    unique = [f for f in table.fields if f.type == "id" and len(f.distinct) == len(table)]
+    best = min(named, key=lambda f: (not f.called(said.OWN_KEY), -len(f.distinct)), default=None)
+    return best or next((f for f in unique if share(f, lambda cell: "@" in cell) == 0), None)
+
+
+def find_links(deals: DraftTable, others: Sequence[DraftTable]) -> list[Link]:
+    """One link for each table that a deal can reach, nearest first, as the schema will join."""
+    links, reached = [], [deals]
+    for parent in reached:
+        for table in others:
+            if table in reached:
+                continue
+            options = [*_links(parent, table, _keys(table))]
+            if parent is deals:
+                options += links_to_deals(table, deals)
+            if options:
+                links.append(max(options, key=lambda link: link.strength))
+                reached.append(table)
+    return links
+
+
+def links_to_deals(table: DraftTable, deals: DraftTable) -> list[Link]:
+    return list(_links(table, deals, [deals.id] if deals.id else []))
+
+
+def _keys(table: DraftTable) -> list[DraftField]:
+    """A few repeats don't disqualify a key: they are a fault that reading will name."""
+    keyable = (f for f in table.fields if f.type in ("id", "category", "text", "number"))
+    return [f for f in keyable if f is table.id or len(f.distinct) >= 0.9 * len(table) > 0]
+
+
+def _links(source: DraftTable, target: DraftTable, keys: list[DraftField]) -> Iterator[Link]:
+    for key in keys:
+        known: set[str] = set()
+        for field in source.fields:
+            if field.type in ("date", "money", "list") or not field.distinct or field.to:
+                continue
+            kinship = _kinship(field, target, key)
+            counters = share(field, lambda cell: len(cell) < 7 and not any(map(str.isalpha, cell)))
+            # Small integers overlap by chance, so they join only where the names agree.
+            if not kinship and (
+                counters > 0.5 or len(field.distinct) < 3 or not _is_main(key, target)
+            ):
+                continue
+            known = known or set(map(_loose, _ids(key.distinct)))
+            values = _ids(sample(field))
+            found = sum(_loose(value) in known for value in values) / max(len(values), 1)
+            if found >= (0.8 if not kinship else 0.5 if counters > 0.5 else 0.1):
+                keyed = (key is target.id or key.called(said.KEY)) + (source.entity != "") / 2
+                yield Link(source, field, target, key, 2 * found + kinship / 2 + keyed / 2)
+
+
+def _is_main(key: DraftField, table: DraftTable) -> bool:
+    return key is table.fields[0] or key.called(said.KEY) or key.called(said.ANY_NAME)
+
+
+def _kinship(field: DraftField, target: DraftTable, key: DraftField) -> int:
+    """2 if the field is named for the table or its key, 1 if it mentions them."""
+    stem = _stem(field.words)
+    names = {_stem(target.title), target.entity.replace("_", " ")}
+    keyed = key.type != "number" or key.called(said.KEY) or key is target.fields[0]
+    if not (stem and keyed):
+        return 0
+    if _is_main(key, target):
+        names.add(_stem(key.words))
+    if bare(stem) in map(bare, names):
+        return 2
+    kind = target.entity or entity_named(target.title)
+    mentioned = any(name and bare(name) in bare(stem) for name in names)
+    sellers = said.SELLER.search(stem) and said.SELLER.search(target.title)
+    akin = mentioned or sellers or (kind and entity_named(stem) == kind)
+    # "Product count" mentions products too.
+    return int(bool(akin) and (field.type != "number" or field.called(said.KEY)))
+
+
+def _stem(name: str) -> str:
+    return singular(" ".join(word for word in name.split() if word not in said.KEY_WORDS))
+
+
+def _ids(cells: list[str]) -> list[str]:
+    try:
+        return list(filter(None, read_links(cells)))
+    except CellError:
+        return cells
+
+
+def _loose(id: str) -> str:
+    """Salesforce's long ids begin with its short ones."""
+    return id[:15] if len(id) == 18 and long_salesforce_id(id[:15]) == id else _bare_id(id)
+
+
+def _bare_id(id: str) -> str:
+    return id if len(id) == 15 and id.isalnum() and id[:2].isdigit() else bare(id)
+
+
+def reconcile(link: Link, salesforce: bool) -> Counter[str]:
+    """Alias the values that miss a key only by spelling. Returns those that match nothing."""
+
+    def counts(field: DraftField) -> dict[str, int]:
+        column: Column = field.values
+        return tally(column.map(lambda id: id and long_salesforce_id(id)) if salesforce else column)
+
+    keys = counts(link.key)
+    strays = {value: rows for value, rows in counts(link.field).items() if value not in keys}
+    spelt: dict[str, list[str]] = {}
+    for key in keys if strays else ():
+        spelt.setdefault(_bare_id(key), []).append(key)
+    for value in list(strays):
+        if len(near := spelt.get(_bare_id(value), [])) == 1 and not bare(value).isdigit():
+            link.field.aliases[value] = near[0]
+            del strays[value]
+    return Counter(strays)

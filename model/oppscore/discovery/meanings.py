@@ -1,0 +1,89 @@
+"""What fields are for: their roles, their groups, and the spellings that mean one label."""
+
+import re
+from collections.abc import Sequence
+
+from oppscore.crm.schema import DEAL
+from oppscore.discovery import vocabulary as said
+from oppscore.discovery.draft import DraftField, DraftTable
+from oppscore.discovery.exclusions import Evidence
+from oppscore.discovery.links import Link
+from oppscore.discovery.outcome import Verdict
+from oppscore.exports.sheet import bare
+
+MAX_LABELS = 1_000
+
+_ROLE_GROUPS = {
+    "stage": "stage",
+    "probability": "stage",
+    "amount": "amount",
+    "created": "timing",
+    "close_date": "timing",
+}
+
+
+def find_roles(deals: DraftTable, verdict: Verdict, evidence: Evidence) -> dict[str, DraftField]:
+    amounts = [f for f in deals.fields if f.called(said.AMOUNT) and f.type in ("money", "number")]
+    usable = (f for f in amounts if not evidence.filled_at_close(f))
+    planned = [f for f in deals.fields if f.called(said.CLOSE_DATE) and f.type == "date"]
+    planned.sort(key=lambda field: (not field.distinct, len(field.words)))
+    actual = deals.find(said.CLOSED, "date")
+    roles = {
+        "name": deals.find(said.NAME, "text", "category", "id"),
+        "stage": _stage(deals, verdict, evidence),
+        "amount": min(usable, key=lambda field: len(field.words), default=None),
+        "created": deals.find(said.CREATED, "date"),
+        "close_date": next(
+            (f for f in planned[::-1] if f.distinct and not evidence.filled_at_close(f)), None
+        ),
+        "closed": actual if actual and actual.distinct else next(iter(planned), None),
+        "probability": deals.find(said.PROBABILITY, "number"),
+    }
+    return {role: field for role, field in roles.items() if field and field.distinct}
+
+
+def _stage(deals: DraftTable, verdict: Verdict, evidence: Evidence) -> DraftField | None:
+    status = verdict.won.field
+    if status.called(said.STAGE):
+        return status
+    if stage := deals.find(said.STAGE, "category", "link", "number"):
+        return stage
+    progresses = len(status.counts(evidence.open)) > 1 and status.called(said.STATUS)
+    return status if progresses else None
+
+
+def assign_groups(deals: DraftTable, roles: dict[str, DraftField], links: Sequence[Link]) -> None:
+    """A field without a group is its own, or its table's. That suits all that is not named here."""
+    for field in deals.fields:
+        if field.type == "text":
+            field.group = "notes"
+        elif not field.to:
+            field.group = next((g for g, names in said.GROUPS.items() if field.called(names)), None)
+    for role, group in _ROLE_GROUPS.items():
+        if role in roles:
+            roles[role].group = group
+    groups: dict[DraftTable, str | None] = {}
+    for link in links:
+        table = link.source if link.target.entity == DEAL else link.target
+        groups[table] = groups[link.source] if link.source in groups else _table_group(table, link)
+        for field in (*table.fields, link.field) if groups[table] else ():
+            field.group = groups[table]
+
+
+def _table_group(table: DraftTable, link: Link) -> str | None:
+    if table.entity == "line_item":
+        return "product"
+    if table.entity not in ("owner", "account") and link.field.called(said.SELLER):
+        return "owner"
+    return "source" if table.entity == "campaign" else None
+
+
+def unify_spellings(field: DraftField) -> None:
+    """Alias "retail" and "Retail." to "Retail", if that is the commonest. "C+" is not "C"."""
+    if field.type != "category" or len(field.distinct) > MAX_LABELS:
+        return
+    usual: dict[str, str] = {}
+    for label, _ in sorted(field.counts().items(), key=lambda item: -item[1]):
+        plain = not re.search(r"[^\w .]|\d[ .]\d", label) and len(bare(label)) > 1
+        if plain and usual.setdefault(bare(label), label) != label:
+            field.aliases[label] = usual[bare(label)]

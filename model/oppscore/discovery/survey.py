@@ -1,0 +1,243 @@
+"""From a user's exports to a schema, with a note of everything that they should know."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from oppscore.base import UserError
+from oppscore.crm.events import BadEventError, Event
+from oppscore.crm.files import Dialect, History, holds_events
+from oppscore.crm.schema import DEAL, Roles, Schema
+from oppscore.discovery import crms, files
+from oppscore.discovery import vocabulary as said
+from oppscore.discovery.draft import DraftField, DraftTable
+from oppscore.discovery.exclusions import Evidence, known_leak, unfit
+from oppscore.discovery.histories import as_history
+from oppscore.discovery.joining import join_tables
+from oppscore.discovery.links import entity_named, own_key
+from oppscore.discovery.meanings import assign_groups, find_roles, unify_spellings
+from oppscore.discovery.outcome import Asked, Verdict, find_outcome, is_stage_table
+from oppscore.exports.sheet import DialectError
+
+
+@dataclass
+class Findings:
+    schema: Schema
+    rows: dict[str, int]
+    won: int
+    lost: int
+    notes: list[str] = field(default_factory=list)
+    unrated: list[str] = field(default_factory=list)  # Currencies whose rate the user must give.
+
+
+def discover(
+    paths: Sequence[Path],
+    folder: Path = Path(),
+    asked: Asked = Asked(),  # noqa: B008
+    dialect: Dialect = Dialect(),  # noqa: B008
+) -> Findings:
+    """Paths in the schema start from `folder`, where the config will be."""
+    return _Survey(folder, asked).run(paths, dialect)
+
+
+class _Survey:
+    def __init__(self, folder: Path, asked: Asked) -> None:
+        self._folder, self._asked = folder, asked
+        self._notes: list[str] = []
+        self._history: list[History] = []
+
+    def run(self, paths: Sequence[Path], dialect: Dialect) -> Findings:
+        tables = self._open(paths, dialect)
+        deals = self._pick_deals(tables)
+        crm = crms.recognise(deals)
+        stages = next((t for t in tables if t is not deals and is_stage_table(t)), None)
+        self._prepare(tables, deals, crm)
+        verdict = self._verdict(deals, crm, stages)
+        others = [table for table in tables if table not in (deals, stages)]
+        related = [table for table in others if not self._set_aside(table, deals, verdict)]
+        links = join_tables(deals, related, crm, self._notes)
+        tables = [deals, *(table for table in related if table.entity)]
+        evidence = Evidence(*verdict.rows())
+        roles = find_roles(deals, verdict, evidence)
+        self._exclude(tables, verdict, roles, evidence)
+        if crm or links:
+            assign_groups(deals, roles, links)
+        self._review(tables, crm, {*verdict.fields, *roles.values()})
+        currencies = _currencies(tables)
+        schema = Schema(
+            crm=crm.name if crm else None,
+            tables={table.entity: table.settle(self._relative(table.path)) for table in tables},
+            outcome=verdict.settle(),
+            roles=Roles(**{role: field.name for role, field in roles.items()}),
+            history=tuple(self._history),
+            rates=dict.fromkeys(currencies[:1], 1.0),
+        )
+        rows = {table.entity: len(table) for table in tables}
+        won, lost = int(evidence.won.sum()), int(evidence.lost.sum())
+        return Findings(schema, rows, won, lost, self._notes, currencies[1:])
+
+    def _open(self, paths: Sequence[Path], dialect: Dialect) -> list[DraftTable]:
+        """A file that cannot be read stops everything, unless it is no table anyway."""
+        tables = []
+        for path in files.list_files(paths):
+            if holds_events(path):
+                self._add_events(path)
+                continue
+            for table in files.open_tables(path, dialect):
+                if isinstance(table, DraftTable):
+                    tables.append(table)
+                elif files.may_be_skipped(path, paths, table):
+                    self._notes.append(f"Skipped: {table}")
+                else:
+                    raise table
+        if not tables:
+            raise UserError(
+                f"There is no table in {', '.join(map(str, paths))}. `init` reads CSV, XLSX and "
+                "Parquet files, and needs at least the deals."
+            )
+        return tables
+
+    def _add_events(self, path: Path) -> None:
+        with path.open("rb") as lines, suppress(BadEventError):
+            Event.parse(next(filter(bytes.strip, lines), b"").removeprefix(b"\xef\xbb\xbf"))
+            self._history.append(History(file=self._relative(path)))
+            return
+        self._notes.append(f"Skipped {path}: its first line is not an oppscore event.")
+
+    def _pick_deals(self, tables: list[DraftTable]) -> DraftTable:
+        def fitness(table: DraftTable) -> tuple[bool, ...]:
+            try:
+                decided = find_outcome(table, self._asked) is not None
+            except UserError:
+                decided = True
+            return (
+                len(table) > 0 and not is_stage_table(table),
+                not said.HISTORY.search(table.title),
+                decided or (not self._asked.column and crms.recognise(table) is not None),
+                entity_named(table.title) == DEAL,
+                own_key(table) is not None,
+            )
+
+        deals = max(tables, key=lambda table: (fitness(table), len(table.fields), len(table)))
+        if not len(deals):
+            raise UserError(f"{deals.sheet.source} has a header and no rows. Export it again.")
+        return deals
+
+    def _prepare(self, tables: list[DraftTable], deals: DraftTable, crm: crms.Crm | None) -> None:
+        deals.entity = DEAL
+        if crm:
+            crms.adopt(crm, deals)
+        deals.id = deals.id or own_key(deals)
+        if deals.id:
+            deals.id.type = "id"
+        for table in tables:
+            table.modified = table.find(said.MODIFIED, "date")
+            priced = any(field.type == "money" for field in table.fields)
+            table.currency = table.find(said.CURRENCY, "category", "id") if priced else None
+        files.learn_dialects(tables, points=crm is not None and crm.name != "hubspot")
+        for table in tables:
+            files.read_values(table)
+            for each in table.fields:
+                unify_spellings(each)
+
+    def _verdict(
+        self, deals: DraftTable, crm: crms.Crm | None, stages: DraftTable | None
+    ) -> Verdict:
+        verdict = find_outcome(deals, self._asked, crm, stages)
+        if verdict is None:
+            headers = ", ".join(f"`{field.header}`" for field in deals.fields[:40])
+            problem = (
+                f"is called `{self._asked.column}`" if self._asked.column else "says won and lost"
+            )
+            raise UserError(
+                f"No column of {deals.sheet.source} {problem}. Name the outcome with --outcome "
+                f"COLUMN --won VALUE --lost VALUE. The columns are {headers}."
+            )
+        for each in verdict.fields:
+            each.type = "category"
+        files.read_values(deals, verdict.fields)
+        return verdict
+
+    def _set_aside(self, table: DraftTable, deals: DraftTable, verdict: Verdict) -> bool:
+        """Take history for what it is, and pass over what describes no deal."""
+        stage = deals.find(said.STAGE) or verdict.won.field
+        if history := as_history(table, deals, stage, self._relative(table.path)):
+            self._history.append(history)
+            return True
+        if files.is_dictionary(table):
+            reason = "it describes the other files"
+        elif not len(table):
+            reason = "it has no rows"
+        elif table.sheet.columns.keys() == deals.sheet.columns.keys():
+            reason = f"it has the columns of {deals.path.name}. To train on both, join the files"
+        elif said.HISTORY.search(table.title):
+            reason = "it is not a history of these deals, with their id and a time in each row"
+        else:
+            return False
+        self._notes.append(f"Skipped {table.sheet.source}: {reason}.")
+        return True
+
+    def _exclude(
+        self,
+        tables: list[DraftTable],
+        verdict: Verdict,
+        roles: dict[str, DraftField],
+        evidence: Evidence,
+    ) -> None:
+        """The outcome and the roles are left to training, which knows what history allows."""
+        spared = {*verdict.fields, *(f for r, f in roles.items() if r not in ("name", "closed"))}
+        replayable = any(history.holds_events for history in self._history)
+        if "stage" in roles and roles["stage"].type == "number":
+            roles["stage"].type = "category"
+        for table in tables:
+            for each in (field for field in table.fields if field not in spared):
+                each.actionable = table.entity == DEAL and each.called(said.ACTIONABLE)
+                each.exclude = unfit(each, table)
+                if not each.exclude and table.entity == DEAL:
+                    each.exclude = next(
+                        filter(None, evidence.reasons(each, roles.get("stage"))), None
+                    )
+                if not (each.exclude or each.to):
+                    each.exclude = known_leak(each, table.entity, replayable)
+                if each.exclude in ("personal data", "a name") and each.type != "date":
+                    each.type = "text"
+        if (closed := roles.get("closed")) and closed not in spared:
+            closed.exclude = closed.exclude or "set when the deal closes"
+
+    def _review(
+        self, tables: list[DraftTable], crm: crms.Crm | None, vital: set[DraftField]
+    ) -> None:
+        for table in tables:
+            for each in table.fields:
+                used = each in vital or each is table.modified or not each.exclude
+                if used and isinstance(each.error, DialectError):
+                    raise each.error
+            if (flag := table.find(said.DELETED)) and said.YES.intersection(flag.counts()):
+                self._notes.append(
+                    f"{table.sheet.source} has rows marked `{flag.header}`, which will be read "
+                    "like any other. Export it without them."
+                )
+            if crm and (labels := crms.unmatched_labels(crm, table)):
+                self._notes.append(
+                    f"In {table.entity}, the API name of {', '.join(f'`{n}`' for n in labels)} is "
+                    "unknown. For live events to set such a field, rename it and keep its header "
+                    "as `column`."
+                )
+
+    def _relative(self, path: Path) -> Path:
+        """Relative where the files are near the config, so that both can be moved together."""
+        file, folder = path.parent.resolve() / path.name, self._folder.resolve()
+        near = file.is_relative_to(folder.parent) and folder.parent != folder.parent.parent
+        return Path(os.path.relpath(file, folder)) if near or file.is_relative_to(folder) else file
+
+
+def _currencies(tables: list[DraftTable]) -> list[str]:
+    """Those that rows name, the deals' commonest first."""
+    counts = (table.currency.counts() for table in tables if table.currency)
+    return list(
+        dict.fromkeys(
+            c for found in counts for c in sorted(found, key=found.__getitem__, reverse=True)
+        )
+    )
