@@ -80,7 +80,7 @@ class Registry:
     def _with_references(self, schema: Schema) -> list[Schema]:
         needed = []
         for reference in schema.references or ():
-            found = self._client.get_version(reference.subject, reference.version, True)
+            found = self._client.get_version(reference.subject or "", reference.version or -1, True)
             needed += self._with_references(found.schema)
         return [*needed, schema]
 

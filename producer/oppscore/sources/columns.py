@@ -95,10 +95,11 @@ class RowFormat:
             return target
         if not tables.configured:
             return Target(name)
-        if not is_standard(name) and (alike := tables.resembling(row)):
+        # A topic of its own, or a configured table's columns, show that the row is wanted.
+        if fold(name) == fold(self._topic) or (not is_standard(name) and tables.resembling(row)):
             raise BadEventError(
-                f"No table is called {name[:80]!r}, but the row looks like one of "
-                f"[tables.{alike[0].entity}]. Add the name to that table's `names`."
+                f"No configured table is called {name[:80]!r}. Add that to its table's `names`, "
+                "or set `entity` in [[sources]]."
             )
         return None
 
@@ -128,7 +129,11 @@ class RowFormat:
     def _id(self, columns: Columns, message: Message) -> Any:
         id = columns.id()
         if id is None:
-            id = _key_id(self._reader.key(message), columns.target)
+            key = self._reader.key(message)
+            # Beside a row, a bare key may be any text: Airbyte's is random.
+            id = (
+                _key_id(key, columns.target) if type(key.value) is dict or not columns.row else None
+            )
         if id is None:
             raise BadEventError(
                 f"The row has no id. Name its column as `id` in [tables.{columns.target.entity}]."

@@ -127,8 +127,8 @@ def _row(value: Any, target: Target) -> tuple[str | None, Fields]:
         elif type(value) is dict:
             value = _plain(value)
         elif type(value) is str and (date := _DATE.fullmatch(value)):
-            if target.type(name) in (None, "date"):
-                value = times.iso(int(date[1]), "ms", name)
+            is_date = target.type(name) in (None, "date")
+            value = times.iso(int(date[1]), "ms", name) if is_date else value
         fields[name] = value
     return entity.get("Id"), fields
 

@@ -57,7 +57,7 @@ def decode(value: Any, message: Message, tables: Tables) -> list[Event]:
 
 def _events(notice: _Notice, tables: Tables) -> list[Event]:
     kind, _, action = notice.kind.partition(".")
-    time = times.moment(notice.occurred_at, "ms", "occurredAt")
+    time = _time(notice)
     if action == "associationChange":
         return _association(notice, tables)
     if kind == "object" and not notice.object_type_id:
@@ -70,9 +70,8 @@ def _events(notice: _Notice, tables: Tables) -> list[Event]:
         case "propertyChange":
             return [target.event(id, "patch", time, None, _property(notice, target))]
         case "creation":
-            created = {"createdate": notice.occurred_at} if target.field("createdate") else {}
-            fields = {name: times.iso(count, "ms", name) for name, count in created.items()}
-            return [target.event(id, "upsert", _earlier(notice, CREATION_LEAD), None, fields)]
+            fields = {"createdate": time.isoformat()} if target.field("createdate") else {}
+            return [target.event(id, "upsert", _time(notice, CREATION_LEAD), None, fields)]
         case "deletion" | "privacyDeletion":
             return [target.event(id, "delete", time)]
         case "restore":  # It brings no properties, and the deletion erased them.
@@ -124,8 +123,8 @@ def _association(notice: _Notice, tables: Tables) -> list[Event]:
         if link is None or (linked.entity == "account" and notice.is_primary_association is False):
             continue
         if notice.association_removed:
-            return [holder.event(id, "patch", _earlier(notice, REMOVAL_LEAD), None, {link: None})]
-        return [holder.event(id, "patch", _earlier(notice), None, {link: str(linked_id)})]
+            return [holder.event(id, "patch", _time(notice, REMOVAL_LEAD), None, {link: None})]
+        return [holder.event(id, "patch", _time(notice), None, {link: str(linked_id)})]
     return []
 
 
@@ -135,5 +134,5 @@ def _link(holder: Target, linked: Target, tables: Tables) -> str | None:
     return next((name for name, f in holder.table.fields.items() if f.to == linked.entity), None)
 
 
-def _earlier(notice: _Notice, lead: timedelta = timedelta()) -> datetime:
-    return times.moment(notice.occurred_at - lead.total_seconds() * 1000, "ms", "occurredAt")
+def _time(notice: _Notice, lead: timedelta = timedelta()) -> datetime:
+    return times.moment(notice.occurred_at - lead // timedelta(milliseconds=1), "ms", "occurredAt")

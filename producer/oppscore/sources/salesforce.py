@@ -129,10 +129,10 @@ def _changes(
     for name in diffs:
         del fields[name]
     for name in _cleared(nulls, body, header, cometd):
-        for part in _ADDRESS_PARTS if name in _ADDRESSES else ():
-            fields.setdefault(_part(name, part), None)
         if name not in _ADDRESSES:
             fields.setdefault(name, None)
+        elif _part(name, "City") not in body:  # Confluent's is null beside its flattened parts.
+            fields = dict.fromkeys(_part(name, part) for part in _ADDRESS_PARTS) | fields
     return fields, diffs
 
 
@@ -149,7 +149,7 @@ def _cleared(nulls: list[str], body: dict[str, Any], header: _Header, cometd: bo
         return nulls
     raise BadEventError(
         "The update has no changedFields, so a cleared field looks like an unchanged one. "
-        "Set the connector's salesforce.version to 47.0 or later."
+        "Set salesforce.version=latest on the connector, or have it write the SF_API format."
     )
 
 

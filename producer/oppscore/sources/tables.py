@@ -45,7 +45,7 @@ class Target:
 
     def type(self, spelling: str) -> str | None:
         field = self.field(spelling)
-        return field and field.type
+        return None if field is None else field.type
 
     def event(
         self,
