@@ -11,12 +11,14 @@ from oppscore.simulation.crm import Simulation
 from oppscore.simulation.exports import HistoryKind, export
 
 FILE = "simulation.json"
+_SUFFIXES = (".csv", ".jsonl", ".toml")
 
 
 class Saved(BaseModel):
     format: Literal[1] = 1
     crm: Simulation
     history: HistoryKind
+    exported: bool = False  # Saved before the files too, so that a run cut short can be repeated.
     position: float | None = None
 
     @classmethod
@@ -32,9 +34,13 @@ class Saved(BaseModel):
 
     def create(self, folder: Path) -> None:
         """Write the exports, unless that would overwrite somebody's files."""
-        if taken := [path.name for path in folder.glob("*") if path.suffix in _SUFFIXES]:
+        taken = [path.name for path in folder.glob("*") if path.suffix in _SUFFIXES]
+        if taken and not (folder / FILE).exists():
             raise UserError(f"{folder} already holds {min(taken)}. Name a new or empty folder.")
+        folder.mkdir(parents=True, exist_ok=True)
+        self.save(folder)
         export(self.crm, folder, self.history)
+        self.exported = True
         self.save(folder)
 
     def save(self, folder: Path) -> None:
@@ -43,12 +49,10 @@ class Saved(BaseModel):
         draft.replace(folder / FILE)
 
     def has_same_past(self, crm: Simulation) -> bool:
-        """`crm` would have exported the same files: a shift yet to come changes none of them."""
+        """`crm` would have sent the same so far: a shift yet to come changes none of it."""
+        reached = self.crm.time(self.position) if self.position else self.crm.now
 
         def past(crm: Simulation) -> Simulation:
-            return replace(crm, shift=None) if crm.shift and crm.shift >= crm.now else crm
+            return replace(crm, shift=None) if crm.shift and crm.shift >= reached else crm
 
         return past(crm) == past(self.crm)
-
-
-_SUFFIXES = (".csv", ".jsonl", ".toml")

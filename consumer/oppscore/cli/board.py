@@ -1,0 +1,76 @@
+"""What the live view knows: the open pipeline, and what has just happened in it."""
+
+import heapq
+from collections import Counter, deque
+from typing import NamedTuple
+
+from oppscore.scoring.score import Score
+
+RECENT = 1000  # Scores among which the biggest movers are found.
+SMALLEST_MOVE = 0.005
+
+
+class Stake(NamedTuple):
+    probability: float
+    amount: float
+
+
+class Board:
+    def __init__(self) -> None:
+        self.open: dict[str, Stake] = {}
+        self.closed: Counter[str] = Counter()
+        self.seen = 0
+        self._recent: deque[Score] = deque(maxlen=RECENT)
+        self._doubtful: dict[str, Score] = {}
+
+    def add(self, id: str, score: Score | None) -> None:
+        """None is a deleted deal's tombstone."""
+        self.seen += 1
+        was_open = self.open.pop(id, None) is not None
+        self._doubtful.pop(id, None)
+        if score is None:
+            kept = [other for other in self._recent if other.opportunity_id != id]
+            self._recent = deque(kept, maxlen=RECENT)
+        elif score.probability is not None:
+            self._recent.append(score)
+            self.open[id] = Stake(score.probability, score.amount or 0)
+            if score.amount and (score.probability < 0.5 or score.trend == "declining"):
+                self._doubtful[id] = score
+        elif was_open:
+            self._recent.append(score)
+            self.closed[score.status] += 1
+
+    @property
+    def expected(self) -> float:
+        return sum(probability * amount for probability, amount in self.open.values())
+
+    def latest(self, limit: int) -> list[Score]:
+        """The newest score of each deal, newest first."""
+        found: dict[str, Score] = {}
+        for score in reversed(self._recent):
+            if len(found) == limit:
+                break
+            found.setdefault(score.opportunity_id, score)
+        return list(found.values())
+
+    def movers(self, limit: int) -> list[Score]:
+        """Open deals by their net move in the recent scores, each with its largest step's cause."""
+        steps: dict[str, list[Score]] = {}
+        for score in self._recent:
+            if score.opportunity_id in self.open and score.probability is not None:
+                steps.setdefault(score.opportunity_id, []).append(score)
+        net = {id: sum(step.change or 0 for step in scores) for id, scores in steps.items()}
+        moved = [id for id, change in net.items() if abs(change) >= SMALLEST_MOVE]
+        return [
+            steps[id][-1].model_copy(update={"change": net[id], "cause": largest.cause})
+            for id in heapq.nlargest(limit, moved, key=lambda id: abs(net[id]))
+            for largest in [max(steps[id], key=lambda step: (step.change or 0) * net[id])]
+        ]
+
+    def at_risk(self, limit: int) -> list[Score]:
+        """Of the deals that are declining or more likely lost than won, those with most to lose."""
+        return heapq.nlargest(
+            limit,
+            self._doubtful.values(),
+            key=lambda score: (score.amount or 0) * (1 - (score.probability or 0)),
+        )
