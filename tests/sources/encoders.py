@@ -298,7 +298,10 @@ class Debezium(Encoder):
 class DebeziumFlattened(Debezium):
     """Without a schema, so the config gives the scales and says which numbers are dates."""
 
-    options = {"scales": dict.fromkeys(["amount", "listprice", "totalprice"], 2)}
+    @property
+    def options(self):
+        money = [name for types in self.types.values() for name in types if types[name] == "money"]
+        return {"scales": dict.fromkeys(money, 2)}
 
     def messages(self, step):
         change = self.change(step)

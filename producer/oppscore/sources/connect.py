@@ -15,17 +15,17 @@ from oppscore.sources.settings import TimeUnit
 Convert = Callable[[Any], Any]
 
 # What Debezium puts in place of a large value that an update left alone, in each type's spelling.
-UNAVAILABLE = "__debezium_unavailable_value"
+_UNAVAILABLE = "__debezium_unavailable_value"
 _UNAVAILABLE_BYTES = "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="
-_PLACEHOLDERS = (
-    UNAVAILABLE,
+PLACEHOLDERS = (
+    _UNAVAILABLE,
     _UNAVAILABLE_BYTES,
-    [UNAVAILABLE],
-    list(UNAVAILABLE.encode()),
-    {UNAVAILABLE: UNAVAILABLE},
+    [_UNAVAILABLE],
+    list(_UNAVAILABLE.encode()),
+    {_UNAVAILABLE: _UNAVAILABLE},
 )
-# PostgreSQL's infinite timestamps, as Debezium counts them.
-INFINITIES = (9223372036825200000, -9223372036832400000)
+# PostgreSQL's infinite timestamps, as Debezium writes them.
+INFINITIES = (9223372036825200000, -9223372036832400000, "infinity", "-infinity")
 
 _DECIMALS = ("org.apache.kafka.connect.data.Decimal", "decimal")
 _VARIABLE_DECIMAL = "io.debezium.data.VariableScaleDecimal"
@@ -81,10 +81,6 @@ def is_variable_decimal(value: Any) -> bool:
     return type(value) is dict and value.keys() == {"scale", "value"}
 
 
-def is_unavailable(value: Any) -> bool:
-    return value in _PLACEHOLDERS
-
-
 def too_deep() -> BadEventError:
     return BadEventError(f"The message's schema is nested more than {MAX_NESTING} deep.")
 
@@ -117,7 +113,7 @@ def _converter(kind: _Type, depth: int) -> Convert | None:
 def _struct(value: Any, parts: list[tuple[str, Convert]]) -> Any:
     if type(value) is dict:
         for name, convert in parts:
-            if (part := value.get(name)) is not None and not is_unavailable(part):
+            if (part := value.get(name)) is not None and part not in PLACEHOLDERS:
                 value[name] = convert(part)
     return value
 

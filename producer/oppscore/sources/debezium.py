@@ -2,22 +2,22 @@
 
 import re
 from collections import deque
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel
 
-from oppscore.crm.events import BadEventError, Event
+from oppscore.crm.events import BadEventError, Event, Op
 from oppscore.sources import connect, times
-from oppscore.sources.columns import Columns, Row, RowFormat, schema_table
+from oppscore.sources.layout import Layout, Row
 from oppscore.sources.messages import Body, Message, Reader, sent_at
+from oppscore.sources.row_format import RowFormat, schema_table
 from oppscore.sources.settings import Source
-from oppscore.sources.tables import Tables, Target, fold
+from oppscore.sources.tables import Tables
 
 _BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4})*[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]{2}")
 _LOG_NUMBER = re.compile(r"[0-9]{1,18}$")
 _SQL_SERVER_LSN = re.compile(r"[0-9a-f]{8}:[0-9a-f]{8}:[0-9a-f]{4}")
-# Known to be decimals even without a config.
-_AMOUNTS = {"amount", "amount_usdollar", "expected_revenue"}
+_ENVELOPE = {"op", "before", "after", "source"}
 _NOT_NUMBERS = {"NAN", "POSITIVE_INFINITY", "NEGATIVE_INFINITY"}
 
 
@@ -56,7 +56,6 @@ class _Change(BaseModel):
 class Debezium(RowFormat):
     def __init__(self, source: Source, tables: Tables, reader: Reader) -> None:
         super().__init__(source, tables, reader)
-        self._scales = {fold(name): scale for name, scale in source.scales.items()}
         # A tombstone has only Kafka's time, which can be later than the row's re-creation. So one
         # that merely follows a delete is dropped. Forgetting a key only repeats that delete.
         self._just_deleted: deque[bytes | None] = deque(maxlen=256)
@@ -90,48 +89,44 @@ class Debezium(RowFormat):
             )
         if not row and change.op != "d":
             raise BadEventError("The change has no `after` row.")
-        fields = {name: value for name, value in row.items() if not connect.is_unavailable(value)}
-        if change.op != "d":
-            fields = self._dated(self._decimals(fields, target, body.schema is not None), target)
-        columns = Columns(fields, target)
-        if columns.awaits_id():
+        fields = {name: value for name, value in row.items() if value not in connect.PLACEHOLDERS}
+        layout = self._layout(target, tuple(fields))
+        if layout.awaits_id(fields):
             return []
+        gone = change.op == "d"
+        if not gone:
+            self._write_decimals(fields, layout, typed=body.schema is not None)
+            layout.write_dates(fields)
         if committed := origin.ts_ms or change.ts_ms:
             time = times.moment(committed, "ms", "ts_ms")
         else:  # A deleted row's modified time is that of its last update.
-            time = (change.op != "d" and columns.modified()) or sent_at(message)
-        id, seq = self._id(columns, message), origin.position()
-        if change.op == "d" or columns.deleted():
+            time = (not gone and layout.modified(fields)) or sent_at(message)
+        id, seq = self._id(layout.id(fields), fields, target, message), origin.position()
+        if gone or layout.deleted(fields):
             return [target.event(id, "delete", time, seq)]
         # A patch leaves alone the large values that the log did not repeat.
-        return [
-            target.event(id, "upsert" if len(fields) == len(row) else "patch", time, seq, fields)
-        ]
+        op: Op = "upsert" if len(fields) == len(row) else "patch"
+        return [target.event(id, op, time, seq, fields)]
 
-    def _decimals(self, row: Row, target: Target, typed: bool) -> Row:
-        for name, value in row.items():
-            if type(value) is str:
-                row[name] = self._text(name, value, target, typed)
-            elif connect.is_variable_decimal(value):
-                row[name] = connect.decimal(value["value"], value["scale"], name)
-        return row
-
-    def _text(self, name: str, value: str, target: Target, typed: bool) -> Any:
-        if not typed and (scale := self._scales.get(fold(name))) is not None:
-            return connect.decimal(value, scale, name)
-        kind = target.type(name)
-        if kind == "date" and value in ("infinity", "-infinity"):
-            return None
-        if kind in ("number", "money") or (not self._tables.configured and fold(name) in _AMOUNTS):
+    def _write_decimals(self, row: Row, layout: Layout, *, typed: bool) -> None:
+        if not typed:
+            for name, value in row.items():
+                if type(value) is dict and connect.is_variable_decimal(value):
+                    row[name] = connect.decimal(value["value"], value["scale"], name)
+            for name, scale in layout.scales.items():
+                if type(row[name]) is str:
+                    row[name] = connect.decimal(row[name], scale, name)
+        for name in layout.numbers:
+            if type(value := row[name]) is not str:
+                continue
             if value in _NOT_NUMBERS:
-                return None
-            if not typed and self._source.decimals == "precise" and _BASE64.fullmatch(value):
+                row[name] = None
+            elif not typed and self._source.decimals == "precise" and _BASE64.fullmatch(value):
                 raise BadEventError(
                     f"The field {name[:80]!r} may be a base64 decimal, and the message has no "
                     "schema to give its scale. Set decimal.handling.mode=double on the connector, "
                     'or set `scales` or decimals = "string" in [[sources]].'
                 )
-        return value
 
 
 def _is_housekeeping(value: Row) -> bool:
@@ -142,15 +137,10 @@ def _is_housekeeping(value: Row) -> bool:
 
 def _envelope(value: Row) -> Row:
     """Put a row that ExtractNewRecordState flattened back in its envelope."""
-    if "op" in value and (
-        "after" in value or "before" in value or type(value.get("source")) is dict
-    ):
+    if len(_ENVELOPE & value.keys()) > 1:
         return value
-    if "after" in value and "before" in value:
-        return value
-    added = {name[2:]: item for name, item in value.items() if name.startswith("__")}
-    row = {name: item for name, item in value.items() if not name.startswith("__")}
+    added = {name[2:]: value.pop(name) for name in [name for name in value if name[:2] == "__"]}
     origin = {name.removeprefix("source_"): item for name, item in added.items() if name != "ts_ms"}
     op = "d" if added.get("deleted") in (True, "true") else added.get("op") or "u"
     side = "before" if op == "d" else "after"
-    return {"op": op, side: row, "source": origin, "ts_ms": added.get("ts_ms")}
+    return {"op": op, side: value, "source": origin, "ts_ms": added.get("ts_ms")}

@@ -1,7 +1,7 @@
 """HubSpot's webhooks: batches of one-property changes, in no order, and retried for a day."""
 
 import re
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, TypeAdapter
@@ -15,9 +15,9 @@ from oppscore.sources.tables import Tables, Target
 
 # A creation has no properties, and as an upsert it clears those that are older. A new record's
 # first properties, and its row in an export (which drops the seconds), can be a little older.
-CREATION_LEAD = timedelta(minutes=5)
+CREATION_LEAD_MS = 300_000
 # Swapping an association is a removal and an addition, in either order. The addition must win.
-REMOVAL_LEAD = timedelta(seconds=1)
+REMOVAL_LEAD_MS = 1000
 
 # Associations are no properties, so they have no names. Without a config, they get these.
 _LINKS = {(DEAL, "account"): "associatedcompanyid", ("line_item", DEAL): "associateddealid"}
@@ -71,7 +71,7 @@ def _events(notice: _Notice, tables: Tables) -> list[Event]:
             return [target.event(id, "patch", time, None, _property(notice, target))]
         case "creation":
             fields = {"createdate": time.isoformat()} if target.field("createdate") else {}
-            return [target.event(id, "upsert", _time(notice, CREATION_LEAD), None, fields)]
+            return [target.event(id, "upsert", _time(notice, CREATION_LEAD_MS), None, fields)]
         case "deletion" | "privacyDeletion":
             return [target.event(id, "delete", time)]
         case "restore":  # It brings no properties, and the deletion erased them.
@@ -123,7 +123,7 @@ def _association(notice: _Notice, tables: Tables) -> list[Event]:
         if link is None or (linked.entity == "account" and notice.is_primary_association is False):
             continue
         if notice.association_removed:
-            return [holder.event(id, "patch", _time(notice, REMOVAL_LEAD), None, {link: None})]
+            return [holder.event(id, "patch", _time(notice, REMOVAL_LEAD_MS), None, {link: None})]
         return [holder.event(id, "patch", _time(notice), None, {link: str(linked_id)})]
     return []
 
@@ -134,5 +134,5 @@ def _link(holder: Target, linked: Target, tables: Tables) -> str | None:
     return next((name for name, f in holder.table.fields.items() if f.to == linked.entity), None)
 
 
-def _time(notice: _Notice, lead: timedelta = timedelta()) -> datetime:
-    return times.moment(notice.occurred_at - lead // timedelta(milliseconds=1), "ms", "occurredAt")
+def _time(notice: _Notice, lead_ms: int = 0) -> datetime:
+    return times.moment(notice.occurred_at - lead_ms, "ms", "occurredAt")

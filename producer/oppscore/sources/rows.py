@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from oppscore.crm.events import BadEventError, Event
 from oppscore.sources import times
-from oppscore.sources.columns import Columns, Row, RowFormat
+from oppscore.sources.layout import Row
 from oppscore.sources.messages import Message, header, read_json, sent_at
+from oppscore.sources.row_format import RowFormat
 from oppscore.sources.tables import is_standard
 
 _DELETED_AT = ("_ab_cdc_deleted_at", "_sdc_deleted_at")
@@ -40,17 +41,19 @@ class Rows(RowFormat):
         if target is None:
             return []
         fields = {name: value for name, value in row.items() if not name.startswith(_BOOKKEEPING)}
-        columns = Columns(self._dated(fields, target), target)
-        if columns.awaits_id():
+        layout = self._layout(target, tuple(fields))
+        if layout.awaits_id(fields):
             return []
-        id = wrapper.id if wrapper.id and columns.id() is None else self._id(columns, message)
+        layout.write_dates(fields)
+        id = layout.id(fields)
+        id = self._id(wrapper.id if id is None else id, fields, target, message)
         # Of two copies with one modified time, the one that was read later is the truer.
         seq = (times.milliseconds(wrapper.time),) if wrapper.time else None
         for name in _DELETED_AT:
             if row.get(name):
                 return [target.event(id, "delete", times.parse(row[name], name), seq)]
-        time = columns.modified() or wrapper.time or sent_at(message)
-        if wrapper.action in ("delete", "deleted") or columns.deleted():
+        time = layout.modified(fields) or wrapper.time or sent_at(message)
+        if wrapper.action in ("delete", "deleted") or layout.deleted(fields):
             return [target.event(id, "delete", time, seq)]
         whole = not self._source.partial or wrapper.action in ("create", "created", "insert")
         return [target.event(id, "upsert" if whole else "patch", time, seq, fields)]

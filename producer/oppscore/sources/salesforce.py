@@ -1,7 +1,7 @@
 """Salesforce Change Data Capture: as CometD, the Pub/Sub API and Confluent's connector write it."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -67,7 +67,7 @@ def decode(value: Any, message: Message, tables: Tables) -> list[Event]:
     op = _OPS.get(header.change_type, "gap")
     fields, lost = None, op == "gap"
     if op == "upsert":
-        fields = _dated({name: v for name, v in _flat(body) if v is not None}, target)
+        fields = _dated({name: v for name, v in _flat(body).items() if v is not None}, target)
     elif op == "patch":
         fields, diffs = _changes(body, header, cometd)
         fields = _dated(fields, target)
@@ -118,16 +118,15 @@ def _changes(
     body: dict[str, Any], header: _Header, cometd: bool
 ) -> tuple[dict[str, Any], list[str]]:
     """An update's new values, and the texts for which only a diff came: those keep their value."""
-    fields, nulls = {}, []
-    for name, value in _flat(body):
+    listed = _names(header.diff_fields, "diffFields") if header.diff_fields else ()
+    fields, nulls, diffs = {}, [], []
+    for name, value in _flat(body).items():
         if value is None:
             nulls.append(name)
+        elif name in listed or type(value) is dict or (type(value) is str and _DIFF.match(value)):
+            diffs.append(name)
         else:
             fields[name] = value
-    listed = _names(header.diff_fields, "diffFields") if header.diff_fields else ()
-    diffs = [name for name, value in fields.items() if name in listed or _is_diff(value)]
-    for name in diffs:
-        del fields[name]
     for name in _cleared(nulls, body, header, cometd):
         if name not in _ADDRESSES:
             fields.setdefault(name, None)
@@ -168,15 +167,15 @@ def _names(entries: Iterable[str], list_name: str) -> set[str]:
     return names
 
 
-def _flat(body: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+def _flat(body: dict[str, Any]) -> dict[str, Any]:
     """The fields, with compound ones split into the columns that an export has."""
-    for name, value in body.items():
-        if name in _NOT_FIELDS:
-            continue
-        if type(value) is dict and type(value := _bare(value)) is dict and "diff" not in value:
-            yield from ((_part(name, part), _bare(item)) for part, item in value.items())
-        else:
-            yield name, value
+    fields = {name: value for name, value in body.items() if name not in _NOT_FIELDS}
+    for name in [name for name, value in fields.items() if type(value) is dict]:
+        value = fields[name] = _bare(fields[name])
+        if type(value) is dict and "diff" not in value:
+            del fields[name]
+            fields |= {_part(name, part): _bare(item) for part, item in value.items()}
+    return fields
 
 
 def _part(compound: str, part: str) -> str:
@@ -192,10 +191,6 @@ def _bare(value: Any) -> Any:
         if name in _AVRO_TYPES or "." in name:
             return inner
     return value
-
-
-def _is_diff(value: Any) -> bool:
-    return type(value) is dict or (type(value) is str and _DIFF.match(value) is not None)
 
 
 def _dated(fields: dict[str, Any], target: Target) -> dict[str, Any]:

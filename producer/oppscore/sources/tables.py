@@ -20,6 +20,9 @@ _NAMES = {
 }
 _STANDARD = {name: entity for entity, names in _NAMES.items() for name in names.split()}
 
+_CONTAINERS = {dict, list}
+_validate = Event.__pydantic_validator__.validate_python
+
 fold = lru_cache(maxsize=1 << 12)(values.fold)
 
 
@@ -34,6 +37,7 @@ class Target:
             for name, field in self.table.fields.items()
             for spelling in (field.column or name, name)
         }
+        self.type = lru_cache(maxsize=1 << 12)(self._type)
 
     def name(self, spelling: str) -> str | None:
         """The config's name for a field, if it has the field."""
@@ -43,7 +47,7 @@ class Target:
         name = self._names.get(fold(spelling))
         return None if name is None else self.table.fields[name]
 
-    def type(self, spelling: str) -> str | None:
+    def _type(self, spelling: str) -> str | None:
         field = self.field(spelling)
         return None if field is None else field.type
 
@@ -58,9 +62,12 @@ class Target:
     ) -> Event:
         if type(id) is not str and type(id) is not int:  # A float may have lost digits.
             raise BadEventError(f"The {self.entity}'s id is missing, or not text or an integer.")
-        if fields and not {dict, list}.isdisjoint(map(type, fields.values())):
+        if fields and not _CONTAINERS.isdisjoint(map(type, fields.values())):
             _check_nesting(fields)
-        return Event(entity=self.entity, id=id, op=op, time=time, seq=seq, fields=fields, into=into)
+        event = {"entity": self.entity, "id": id, "op": op, "time": time, "seq": seq, "into": into}
+        built: Event = _validate(event)
+        vars(built)["fields"] = fields  # Its names are text already, so it needs no checked copy.
+        return built
 
 
 class Tables:

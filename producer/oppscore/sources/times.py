@@ -8,6 +8,8 @@ from oppscore.crm.values import DAY, utc
 from oppscore.sources.settings import TimeUnit
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_BARE_EPOCH = _EPOCH.replace(tzinfo=None)  # Formats in half the time.
+_MICROSECOND = timedelta(microseconds=1)
 _NANOSECONDS: dict[TimeUnit, int] = {
     "days": DAY * 10**9,
     "s": 10**9,
@@ -16,11 +18,15 @@ _NANOSECONDS: dict[TimeUnit, int] = {
     "ns": 1,
 }
 _1900, _1980, _2080 = (days * _NANOSECONDS["days"] for days in (-25_567, 3_652, 40_177))
+_PLAUSIBLE = [
+    (unit, (_1900 if unit == "days" else _1980) // size, _2080 // size)
+    for unit, size in _NANOSECONDS.items()
+]
 
 
-def moment(count: float, unit: TimeUnit, field: str) -> datetime:
+def moment(count: float, unit: TimeUnit, field: str, epoch: datetime = _EPOCH) -> datetime:
     try:
-        return _EPOCH + timedelta(0, 0, count * _NANOSECONDS[unit] // 1000)
+        return epoch + _MICROSECOND * (count * _NANOSECONDS[unit] // 1000)
     except (OverflowError, ValueError):
         raise BadEventError(
             f"The field {field[:80]!r} is no date when counted in {unit} since 1970."
@@ -29,14 +35,13 @@ def moment(count: float, unit: TimeUnit, field: str) -> datetime:
 
 def iso(count: float, unit: TimeUnit, field: str) -> str:
     """Midnight comes out as a bare date, which is how sources count date-only fields."""
-    text = moment(count, unit, field).isoformat()
-    return text.removesuffix("T00:00:00+00:00").replace("+00:00", "Z")
+    return f"{moment(count, unit, field, _BARE_EPOCH).isoformat()}Z".removesuffix("T00:00:00Z")
 
 
 def unit_of(count: float, field: str) -> TimeUnit:
     """The one unit in which `count` is a date that a CRM could hold. The ranges don't overlap."""
-    for unit, size in _NANOSECONDS.items():
-        if (_1900 if unit == "days" else _1980) <= count * size < _2080:
+    for unit, first, last in _PLAUSIBLE:
+        if first <= count < last:
             return unit
     raise BadEventError(
         f"The date in {field[:80]!r} is a number whose unit is not certain. "
