@@ -1,7 +1,18 @@
 """The [stream] section of the config."""
 
+from pydantic import Field
+
 from oppscore.base import Section
 
 
 class StreamSettings(Section):
-    pass
+    max_batch: int = Field(10_000, ge=2, description="Most messages in one transaction.")
+    background_batch: int = Field(
+        500, ge=1, description="Most background rescores that a live event can wait behind."
+    )
+    model_poll_seconds: float = Field(5, gt=0, description="How often to look for a promotion.")
+    wait_for_model: bool = Field(False, description="Wait for a first model, instead of exiting.")
+    http_host: str = Field("127.0.0.1", description="Where /metrics, /live and /ready listen.")
+    http_port: int = Field(
+        9464, ge=0, le=65535, description="If it is taken, or 0, any free port is used and logged."
+    )

@@ -1,0 +1,62 @@
+"""`oppscore dead-letters`: see the messages that could not be applied, and send them again."""
+
+import sys
+from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
+
+from oppscore.cli.options import DEFAULT_CONFIG, AsOf, BootstrapServers, ConfigPath, say
+
+dead_letters = typer.Typer(
+    help="List or replay the messages that could not be applied.", no_args_is_help=True
+)
+
+
+@dead_letters.command("list")
+def list_letters(
+    bootstrap_servers: BootstrapServers = None, config: ConfigPath = DEFAULT_CONFIG
+) -> None:
+    """Print each dead letter that has not been replayed, as a line of JSON."""
+    import json
+
+    from oppscore.cli.config import load_settings
+    from oppscore.stream.letters import unsettled
+    from oppscore.transport.cluster import Cluster
+
+    with Cluster(load_settings(config, bootstrap_servers).kafka) as cluster:
+        letters = unsettled(cluster)
+    # As ASCII, so that no control character in a message reaches the terminal.
+    sys.stdout.writelines(json.dumps(letter.model_dump(mode="json")) + "\n" for letter in letters)
+    say(f"{len(letters):,} dead letters.")
+
+
+@dead_letters.command()
+def replay(
+    origins: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[TOPIC/PARTITION/OFFSET]...", help="By default, all of them."),
+    ] = None,
+    as_of: AsOf = None,
+    bootstrap_servers: BootstrapServers = None,
+    config: ConfigPath = DEFAULT_CONFIG,
+) -> None:
+    """Publish the dead letters that the config now accepts. The rest stay listed."""
+    from oppscore.base import UserError
+    from oppscore.cli.config import load_config
+    from oppscore.stream.inbox import Inbox
+    from oppscore.stream.letters import unsettled
+    from oppscore.transport.cluster import Cluster
+
+    loaded, now = load_config(config, bootstrap_servers), datetime.now(UTC)
+    with Cluster(loaded.kafka) as cluster:
+        letters = {letter.origin: letter for letter in unsettled(cluster)}
+        for unknown in set(origins or ()) - set(letters):
+            raise UserError(f"There is no dead letter {unknown}. See `oppscore dead-letters list`.")
+        chosen = [letters[origin] for origin in dict.fromkeys(origins or letters)]
+        faults = Inbox(cluster, loaded, loaded.sources).replay(chosen, max(now, as_of or now))
+    for origin, reason in faults.items():
+        say(f"{origin}: {reason}")
+    say(f"Replayed {len(chosen) - len(faults):,} dead letters.")
+    if faults:
+        raise UserError(f"{len(faults):,} dead letters still cannot be applied, and stay listed.")

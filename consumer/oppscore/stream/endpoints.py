@@ -1,0 +1,64 @@
+"""/metrics, /live and /ready over HTTP."""
+
+import errno
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+
+from oppscore.base import UserError
+from oppscore.stream.metrics import Metrics
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def serving(metrics: Metrics, host: str, port: int) -> Iterator[None]:
+    registry = CollectorRegistry()
+    registry.register(metrics)
+    ProcessCollector(registry=registry)
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 10
+
+        def do_GET(self) -> None:
+            path = self.path.partition("?")[0]
+            if path == "/metrics":
+                self._reply(200, generate_latest(registry))
+            elif path in ("/live", "/ready"):
+                good = metrics.live if path == "/live" else metrics.ready
+                self._reply(*((200, b"yes\n") if good else (503, b"no\n")))
+            else:
+                self._reply(404, b"There are /metrics, /live and /ready.\n")
+
+        def _reply(self, status: int, body: bytes) -> None:
+            self.send_response(status)
+            self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_: object) -> None:
+            pass
+
+    with _bind(host, port, Handler) as server:
+        log.info("Metrics are at http://%s:%d/metrics.", host, server.server_port)
+        threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
+        try:
+            yield
+        finally:
+            server.shutdown()
+
+
+def _bind(host: str, port: int, handler: type[BaseHTTPRequestHandler]) -> ThreadingHTTPServer:
+    try:
+        return ThreadingHTTPServer((host, port), handler)
+    except OSError as error:
+        if port and error.errno == errno.EADDRINUSE:  # Usually another instance on this machine.
+            log.info("Port %d is taken.", port)
+            return _bind(host, 0, handler)
+        raise UserError(
+            f"Cannot listen on {host}:{port}: {error}. Check stream.http_host and stream.http_port."
+        ) from None

@@ -1,0 +1,126 @@
+"""Sorts input messages: events for this instance, events for another partition, dead letters."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import chain
+
+from oppscore.crm.events import MAX_MESSAGE_BYTES, BadEventError, Event
+from oppscore.crm.intake import Intake
+from oppscore.crm.schema import Schema
+from oppscore.sources.formats import Decoder, decoder
+from oppscore.sources.settings import Source
+from oppscore.stream.letters import DeadLetter
+from oppscore.transport.client import Keyed, Message, Run
+from oppscore.transport.cluster import Cluster
+
+
+@dataclass
+class Sorted:
+    forwards: list[Keyed] = field(default_factory=list)
+    letters: list[DeadLetter] = field(default_factory=list)
+    # Each run of the changes topic, and the event of each message that is to be applied here.
+    taken: list[tuple[Run, list[Event | None]]] = field(default_factory=list)
+
+    def events(self) -> list[Event]:
+        return list(filter(None, chain.from_iterable(events for _, events in self.taken)))
+
+
+class Inbox:
+    """An event is applied only from its id's partition, even if this instance owns both. Taking a
+    short cut would let it overtake an earlier event that is still being forwarded."""
+
+    def __init__(self, cluster: Cluster, schema: Schema, sources: Iterable[Source]) -> None:
+        self._cluster, changes = cluster, cluster.topics.changes
+        self._changes, self._places = changes.name, cluster.placement(changes)
+        self._event_room = min(MAX_MESSAGE_BYTES, cluster.room(changes))
+        self._letter_room = cluster.room(cluster.topics.dead_letters)
+        self._admit = Intake(schema).admit
+        self._decoders: dict[str, Decoder] = {s.topic: decoder(s, schema) for s in sources}
+        self._decoders[self._changes] = lambda message: [Event.parse(message.value or b"")]
+
+    def sort(self, runs: Iterable[Run], now: datetime) -> Sorted:
+        mail = Sorted()
+        for run in runs:
+            if run.topic == self._changes:
+                mail.taken.append((run, list(self._take(run, now, mail))))
+            else:
+                for message in run.messages():
+                    self._forward(message, now, mail)
+        return mail
+
+    def refuse(self, mail: Sorted, refused: list[tuple[Event, str]]) -> None:
+        """Dead-letter the messages of events that the processor would not apply."""
+        reasons = {id(event): reason for event, reason in refused}
+        for run, events in mail.taken if reasons else ():
+            mail.letters += [
+                self._letter(run.message(index), reasons[id(event)])
+                for index, event in enumerate(events)
+                if id(event) in reasons
+            ]
+
+    def replay(self, letters: Iterable[DeadLetter], now: datetime) -> dict[str, str]:
+        """Publish what the letters hold and settle them. Returns why each of the rest stays."""
+        events: list[Keyed] = []
+        settled: list[Keyed] = []
+        faults = {}
+        for letter in letters:
+            good, reason = (
+                ([], "Only its start was kept; send it again from its source.")
+                if letter.truncated
+                else self._translate(letter.message(), now)
+            )
+            if reason:
+                faults[letter.origin] = reason
+            else:
+                events += good
+                settled.append((letter.origin, None))
+        # A crash between the two repeats events, which is harmless.
+        self._cluster.write(self._cluster.topics.changes, events)
+        self._cluster.write(self._cluster.topics.dead_letters, settled)
+        return faults
+
+    def _translate(self, message: Message, now: datetime) -> tuple[list[Keyed], str | None]:
+        """A message's good events, ready for the changes topic, and why it had a bad one."""
+        if message.topic not in self._decoders:
+            return [], f"No [[sources]] section names the topic {message.topic}."
+        try:
+            events = self._decoders[message.topic](message)
+        except BadEventError as error:
+            return [], str(error)
+        good, reason = [], None
+        for event in events:
+            try:
+                good.append(self._fitting(self._admit(event, now).id, event.dump()))
+            except BadEventError as error:
+                reason = reason or str(error)
+        return good, reason
+
+    def _take(self, run: Run, now: datetime, mail: Sorted) -> Iterator[Event | None]:
+        parse, admit, places, here = Event.parse, self._admit, self._places, run.partition
+        for index, value in enumerate(run.values):
+            try:
+                event = admit(parse(value or b""), now)
+                if places[event.id] == here:
+                    yield event
+                    continue
+                mail.forwards.append(self._fitting(event.id, value or b""))
+            except BadEventError as error:
+                mail.letters.append(self._letter(run.message(index), str(error)))
+            yield None
+
+    def _forward(self, message: Message, now: datetime, mail: Sorted) -> None:
+        events, reason = self._translate(message, now)
+        mail.forwards += events
+        if reason:
+            mail.letters.append(self._letter(message, reason))
+
+    def _fitting(self, id: str, value: bytes) -> Keyed:
+        if len(value) > self._event_room:
+            raise BadEventError(
+                f"The event has {len(value):,} bytes; the limit is {self._event_room:,}."
+            )
+        return id, value
+
+    def _letter(self, message: Message, reason: str) -> DeadLetter:
+        return DeadLetter.of(message, reason, self._letter_room)

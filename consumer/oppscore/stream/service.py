@@ -1,0 +1,115 @@
+"""The scorer as a service: it waits out outages, takes up new models, and stops when asked."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+
+from oppscore.stream.endpoints import serving
+from oppscore.stream.metrics import Metrics
+from oppscore.stream.monitor import Monitor
+from oppscore.stream.processor import Processor
+from oppscore.stream.promotions import Promotions
+from oppscore.stream.session import Session
+from oppscore.stream.setup import Setup
+from oppscore.transport.client import NoTransactionsError, OutageError
+from oppscore.transport.cluster import Cluster
+
+log = logging.getLogger(__name__)
+
+_MONITOR_SECONDS = 5
+_RETRY_SECONDS = 1
+_UNTIL_IDLE_TRIES = 8  # In a row, with no progress: a batch job must end.
+
+
+class Service:
+    def __init__(self, setup: Setup) -> None:
+        self.metrics = Metrics()
+        self._setup = setup
+        self._stopping = False
+
+    def stop(self) -> None:
+        """Finish the batch in hand and leave the group. Safe from a signal handler or a thread."""
+        self._stopping = True
+
+    def run(self, *, until_idle: bool = False) -> None:
+        setup, stream = self._setup, self._setup.stream
+        with serving(self.metrics, stream.http_host, stream.http_port):
+            if not self._await_model():
+                return
+            promotions = Promotions(setup.registry)
+            with (
+                _repeating(promotions.look, stream.model_poll_seconds),
+                closing(Monitor(setup, self.metrics)) as monitor,
+                _repeating(monitor.look, _MONITOR_SECONDS),
+            ):
+                self._persist(promotions, until_idle)
+
+    def _await_model(self) -> bool:
+        announced = False
+        while self._setup.stream.wait_for_model and not self._setup.registry.current():
+            if self._stopping:
+                return False
+            if not announced:
+                log.info("Waiting for a first model.")
+            announced, self.metrics.heartbeat = True, time.monotonic()
+            time.sleep(_RETRY_SECONDS)
+        return True
+
+    def _persist(self, promotions: Promotions, until_idle: bool) -> None:
+        began, failures, progress = False, 0, 0
+        while not self._stopping:
+            try:
+                with self._session(promotions) as session:
+                    began = True
+                    self._work(session, promotions, until_idle)
+                    return
+            except OutageError as error:
+                failures = 1 if progress != (progress := self.metrics.commits) else failures + 1
+                # Before anything has worked, the settings are more likely wrong than Kafka down.
+                if not began and (until_idle or isinstance(error, NoTransactionsError)):
+                    raise
+                if until_idle and failures > _UNTIL_IDLE_TRIES:
+                    raise
+                log.warning("%s Trying again; nothing is lost.", error)
+                self.metrics.restarted()
+                time.sleep(_RETRY_SECONDS)
+
+    @contextmanager
+    def _session(self, promotions: Promotions) -> Iterator[Session]:
+        setup = self._setup
+        processor = Processor(setup.schema, promotions.model, setup.scoring, setup.writeback)
+        self.metrics.watch(processor)
+        with Cluster(setup.kafka) as cluster:
+            cluster.prepare(*setup.topics)
+            cluster.inputs(setup.source_topics)
+            with closing(Session(setup, cluster, processor, self.metrics)) as session:
+                yield session
+
+    def _work(self, session: Session, promotions: Promotions, until_idle: bool) -> None:
+        for idle in session.steps(0.05) if until_idle else session.steps():
+            self.metrics.heartbeat = time.monotonic()
+            if self._stopping or (until_idle and idle and session.caught_up()):
+                return
+            promotions.offer(session.processor)
+
+
+@contextmanager
+def _repeating(task: Callable[[], None], seconds: float) -> Iterator[None]:
+    """Run a task on a thread of its own, so that the stream never waits for it."""
+    done = threading.Event()
+
+    def repeat() -> None:
+        while not done.wait(seconds):
+            try:
+                task()
+            except Exception:
+                if not done.is_set():
+                    log.exception("A background check failed, and will be run again.")
+
+    threading.Thread(target=repeat, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()

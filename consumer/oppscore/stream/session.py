@@ -1,0 +1,182 @@
+"""The exactly-once loop: read, process, then commit scores, state and offsets together."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from datetime import UTC, datetime
+
+from oppscore.crm.schema import DEAL
+from oppscore.stream.inbox import Inbox, Sorted
+from oppscore.stream.metrics import Metrics
+from oppscore.stream.processor import Processor, Results
+from oppscore.stream.replica import Replica
+from oppscore.stream.setup import Setup
+from oppscore.transport.client import Assignment, Keyed, Offsets
+from oppscore.transport.cluster import Cluster, behind
+from oppscore.transport.state import related_key
+from oppscore.transport.topics import Topic
+
+log = logging.getLogger(__name__)
+
+_IDLE_SECONDS = 0.25  # Also how often the group is asked whether it wants to rebalance.
+_FIRST_BATCH = 256
+
+
+class Session:
+    """One set of clients and the memory that goes with them.
+
+    Memory runs ahead of Kafka until a commit succeeds, so after any error the whole is discarded.
+    """
+
+    def __init__(
+        self, setup: Setup, cluster: Cluster, processor: Processor, metrics: Metrics
+    ) -> None:
+        self.processor = processor
+        self._setup, self._cluster, self._metrics = setup, cluster, metrics
+        self._topics = cluster.topics
+        self._inbox = Inbox(cluster, setup.schema, setup.sources)
+        self._replica = Replica(cluster, processor)
+        self._assignment: Assignment | None = None  # Set once its partitions are restored.
+        self._committed: Offsets = {}
+        self._group_asked = 0.0
+        self._limit = min(_FIRST_BATCH, setup.stream.max_batch)
+        with ExitStack() as opened:
+            self._writer = opened.enter_context(
+                closing(cluster.transactions(setup.transactional_id))
+            )
+            self._reader = opened.enter_context(closing(cluster.reader()))
+            topics = [self._topics.changes.name, *setup.source_topics]
+            self._member = opened.enter_context(closing(cluster.member(topics)))
+            self.close = opened.pop_all().close
+
+    def steps(self, patience: float = _IDLE_SECONDS) -> Iterator[bool]:
+        """Work in short steps, with no transaction open between them. True: nothing was to do."""
+        while True:
+            assignment = self._ask_group()
+            if assignment is None:
+                yield False
+            elif assignment is not self._assignment:
+                yield from self._take_over(assignment)
+            else:
+                yield self._process(assignment, patience)
+
+    def caught_up(self) -> bool:
+        """The whole group has committed its input, and what others wrote has been read here."""
+        if any(self._cluster.lag(self._cluster.inputs(self._setup.source_topics)).values()):
+            return False
+        ends = self._cluster.admin.ends(self._replica.followed())
+        return not behind(self._reader.positions(), ends)
+
+    def _ask_group(self) -> Assignment | None:
+        if self._assignment and time.monotonic() - self._group_asked < _IDLE_SECONDS:
+            return self._assignment
+        assignment = self._member.poll(0 if self._assignment else 0.05)
+        self._group_asked = time.monotonic()
+        if self._assignment and assignment is not self._assignment:
+            self._replica.read_to(self._reader.positions())
+            self._assignment, self._metrics.restored = None, False
+        return assignment
+
+    def _take_over(self, assignment: Assignment) -> Iterator[bool]:
+        """Restore an assignment, unless the group replaces it first.
+
+        The last owner may have a transaction open. If it passed the group's check, it had already
+        written everything, so waiting for its offsets and reading to the very end takes it in.
+        If it had not, it can never commit.
+        """
+        started = time.monotonic()
+        self._cluster.prepare(*self._setup.topics)
+        changes = self._topics.changes.name
+        self._replica.own({number for topic, number in assignment.partitions if topic == changes})
+        while (committed := self._member.committed(assignment.partitions)) is None:
+            yield False
+            if self._member.poll(0) is not assignment:
+                return
+        ends = self._cluster.admin.ends(self._replica.positions)
+        self._reader.assign(self._replica.positions)
+        for runs in self._cluster.read_until(self._reader, ends):
+            for run in runs:
+                self._replica.load(run)
+            self._replica.read_to(self._reader.positions())
+            yield False
+            if self._member.poll(0) is not assignment:
+                return
+        self._committed = self._unexpired(committed, assignment)
+        self._reader.assign(self._committed | self._replica.followed())
+        self._assignment, self._metrics.restored = assignment, True
+        log.info(
+            "Scoring %d partitions, with %s deals restored in %.1f s.",
+            len(assignment.partitions),
+            f"{len(self.processor.store.states[DEAL]):,}",
+            time.monotonic() - started,
+        )
+
+    def _unexpired(self, committed: Offsets, assignment: Assignment) -> Offsets:
+        starts = self._cluster.admin.starts(assignment.partitions)
+        for (topic, number), offset in committed.items():
+            if (lost := starts[topic, number] - offset) > 0:
+                log.error(
+                    "%d messages of %s/%d expired before they were read.", lost, topic, number
+                )
+        return {at: max(start, committed.get(at, 0)) for at, start in starts.items()}
+
+    def _process(self, assignment: Assignment, patience: float) -> bool:
+        runs = self._reader.poll(0 if self.processor.waiting else patience, self._limit)
+        inputs = [run for run in runs if run.topic != self._topics.related.name]
+        for run in runs:
+            if run.topic == self._topics.related.name:
+                self._replica.load(run)
+
+        now, as_of = datetime.now(UTC), self._setup.as_of
+        mail = self._inbox.sort(inputs, max(now, as_of or now))
+        events = mail.events()
+        results = self.processor.handle(events, as_of or now, self._setup.stream.background_batch)
+        self._inbox.refuse(mail, results.refused)
+
+        self._commit(assignment, mail, results)
+        self._metrics.count(inputs, events, mail, results)
+        return not (runs or self.processor.waiting or results.states)
+
+    def _commit(self, assignment: Assignment, mail: Sorted, results: Results) -> None:
+        positions = self._reader.positions()
+        moved = {at: positions[at] for at, done in self._committed.items() if positions[at] != done}
+        if not (moved or results.states or results.scores):
+            return
+        started, ends = time.monotonic(), self._metrics.state_ends
+        self._writer.begin()
+        self._send(mail, results)
+        # The group checks a transaction only through its offsets, so there is always one.
+        self._writer.commit(moved or dict([min(self._committed.items())]), assignment)
+        self._committed |= moved
+        self._metrics.commits += 1
+        self._replica.wrote_to(ends)
+        self._pace(time.monotonic() - started)
+
+    def _send(self, mail: Sorted, results: Results) -> None:
+        topics, places = self._topics, self._cluster.placement(self._topics.changes)
+        follow_ups = [(event.id, event.dump()) for event in results.follow_ups]
+        outputs: list[tuple[Topic, Sequence[Keyed]]] = [
+            (topics.scores, results.scores),
+            (topics.deals, [(id, state) for entity, id, state in results.states if entity == DEAL]),
+            (topics.outcomes, results.retired),
+            (topics.writeback, results.writebacks),
+            (topics.changes, mail.forwards + follow_ups),
+            (topics.dead_letters, [(letter.origin, letter.dump()) for letter in mail.letters]),
+        ]
+        for topic, records in outputs:
+            if records:
+                self._writer.send(topic.name, records, self._cluster.placement(topic))
+        related = [(related_key(e, id), id, state) for e, id, state in results.states if e != DEAL]
+        self._writer.send(
+            topics.related.name,
+            [(key, state) for key, _, state in related],
+            {key: places[id] for key, id, _ in related},
+        )
+
+    def _pace(self, seconds: float) -> None:
+        """Grow batches while they commit well within the timeout; a slow link gets small ones."""
+        if seconds < self._setup.kafka.transaction_seconds / 5:
+            self._limit = min(self._limit * 2, self._setup.stream.max_batch)
+        else:
+            self._limit = max(self._limit // 2, 2)

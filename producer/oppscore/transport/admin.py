@@ -1,0 +1,120 @@
+"""Topics and offsets. These calls are rare, so kafka-python makes them for either client."""
+
+import logging
+import time
+from collections.abc import Collection
+from typing import Any
+
+import kafka
+from kafka import errors
+from kafka.admin import ConfigResource, ConfigResourceType, OffsetSpec
+from kafka.structs import TopicPartition
+
+from oppscore.base import UserError
+from oppscore.transport.client import Offsets, OutageError, Partition
+from oppscore.transport.kafka_python import LastComplaint, connection, translated
+from oppscore.transport.refusals import NEEDS_TRANSACTIONS
+from oppscore.transport.settings import KafkaSettings
+from oppscore.transport.topics import Layout, Topic
+
+
+class Admin:
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._settings = settings
+        for file in filter(None, (settings.ca_file, settings.certificate_file, settings.key_file)):
+            if not file.is_file():
+                raise UserError(f"There is no {file}, which the [kafka] section names.")
+        self._client = _connect(settings)
+
+    def layouts(self, names: Collection[str]) -> dict[str, Layout]:
+        """Of those topics that exist."""
+        with translated("describe its topics"):
+            counts = {}
+            for topic in self._client.describe_topics(list(names)):
+                if not topic["error_code"]:
+                    counts[topic["name"]] = len(topic["partitions"])
+                elif topic["error_code"] != errors.UnknownTopicOrPartitionError.errno:
+                    raise errors.for_code(topic["error_code"])(topic["name"])
+            return {name: self._layout(name, count) for name, count in counts.items()}
+
+    def _layout(self, name: str, partitions: int) -> Layout:
+        wanted = ["cleanup.policy", "max.message.bytes"]
+        resource = ConfigResource(ConfigResourceType.TOPIC, name, wanted)
+        found = self._client.describe_configs([resource], config_filter="all")["topic"][name]
+        if not all(option in found for option in wanted):
+            raise OutageError(f"Kafka did not describe {name}. Is DescribeConfigs granted on it?")
+        policy, max_bytes = (found[option]["value"] for option in wanted)
+        return Layout(partitions, policy, int(max_bytes))
+
+    def create(self, topics: Collection[Topic], partitions: int) -> None:
+        """A topic that another process has just created is left as it is."""
+        with translated("create its topics"):
+            brokers = len(self._client.describe_cluster()["brokers"])
+            replicas = self._settings.replicas or min(3, brokers)
+            durability = {"min.insync.replicas": "2"} if replicas >= 3 else {}
+            shape = {"num_partitions": partitions, "replication_factor": replicas}
+            wanted = {t.name: shape | {"configs": t.creation_options | durability} for t in topics}
+            for topic in self._client.create_topics(wanted, raise_errors=False)["topics"]:
+                if topic["error_code"] not in (0, errors.TopicAlreadyExistsError.errno):
+                    raise errors.for_code(topic["error_code"])(
+                        f"{topic['name']}: {topic['error_message']}"
+                    )
+            self._client.wait_for_topics(wanted, self._settings.timeout_seconds * 1000)
+
+    def starts(self, partitions: Collection[Partition]) -> Offsets:
+        return self._offsets(partitions, OffsetSpec.EARLIEST, "read_uncommitted")
+
+    def ends(self, partitions: Collection[Partition]) -> Offsets:
+        """Past everything written, so a reader gets there only once open transactions are over."""
+        return self._offsets(partitions, OffsetSpec.LATEST, "read_uncommitted")
+
+    def settled_ends(self, partitions: Collection[Partition]) -> Offsets:
+        """Up to the first transaction that is still open."""
+        return self._offsets(partitions, OffsetSpec.LATEST, "read_committed")
+
+    def _offsets(self, partitions: Collection[Partition], which: Any, isolation: str) -> Offsets:
+        wanted = {TopicPartition(*partition): which for partition in partitions}
+        deadline = time.monotonic() + self._settings.timeout_seconds
+        with translated(f"reach Kafka at {self._settings.bootstrap_servers}"):
+            while True:
+                try:
+                    found = self._client.list_partition_offsets(wanted, isolation)
+                    return {tuple(partition): at.offset for partition, at in found.items()}
+                except (errors.RetriableError, errors.UnknownBrokerIdError):
+                    if time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.1)
+
+    def committed(self) -> Offsets:
+        """Where the scorer's group has got to."""
+        group = self._settings.prefix
+        with translated("read the group's offsets"):
+            found = self._client.list_group_offsets(group)[group]
+        return {tuple(partition): at.offset for partition, at in found.items()}
+
+    def delete(self, topics: Collection[Topic]) -> None:
+        with translated("delete its topics"):
+            self._client.delete_topics([topic.name for topic in topics], raise_errors=False)
+
+    def close(self) -> None:
+        self._client.close()
+
+
+def _connect(settings: KafkaSettings) -> Any:
+    log, complaint = logging.getLogger("kafka.net.manager"), LastComplaint()
+    log.addHandler(complaint)
+    try:
+        with translated("connect"):
+            client = kafka.KafkaAdminClient(**connection(settings))
+    except OutageError:
+        raise OutageError(
+            f"Kafka does not answer at {settings.bootstrap_servers} over {settings.protocol} "
+            f"({complaint.text}). Check that it runs, and check --bootstrap-servers and the "
+            "[kafka] section's TLS and SASL settings."
+        ) from None
+    finally:
+        log.removeHandler(complaint)
+    if client._manager.broker_version < (2, 5):  # Older ones cannot fence by generation.
+        client.close()
+        raise UserError(f"The broker is too old. {NEEDS_TRANSACTIONS}")
+    return client

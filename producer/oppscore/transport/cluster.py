@@ -1,0 +1,193 @@
+"""The way in to Kafka: oppscore's topics on one cluster, through the client that is configured."""
+
+import time
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, closing
+from importlib import import_module
+from itertools import chain, islice
+from typing import Self
+
+from oppscore.base import UserError
+from oppscore.crm.events import MAX_MESSAGE_BYTES, Event
+from oppscore.transport.admin import Admin
+from oppscore.transport.client import (
+    Keyed,
+    Member,
+    Message,
+    NoTransactionsError,
+    Offsets,
+    OutageError,
+    Partition,
+    Reader,
+    Run,
+    Writer,
+)
+from oppscore.transport.placement import Placement
+from oppscore.transport.refusals import NEEDS_TRANSACTIONS
+from oppscore.transport.settings import KafkaSettings
+from oppscore.transport.topics import Layout, Topic, Topics
+
+MAX_POLL = 10_000
+_FLUSH_MESSAGES = 5_000
+_ENVELOPE_BYTES = 4096  # The key and Kafka's own headers.
+_CLIENTS = {"kafka-python": "kafka_python", "confluent-kafka": "confluent"}
+
+
+class Cluster:
+    """Topics are created when first needed. Leaving the `with` block closes every client."""
+
+    def __init__(self, settings: KafkaSettings) -> None:
+        try:
+            self._client = import_module(f"oppscore.transport.{_CLIENTS[settings.client]}")
+        except ModuleNotFoundError:
+            raise UserError(
+                'kafka.client is "confluent-kafka", which is not installed. '
+                "Install oppscore's `confluent` extra."
+            ) from None
+        self.settings = settings
+        self.topics = Topics(settings.prefix)
+        self.layouts: dict[str, Layout] = {}
+        self._placements: dict[int, Placement] = {}
+        self._publisher: Writer | None = None
+        self._open = ExitStack()
+        self.admin = self._open.enter_context(closing(Admin(settings)))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._open.close()
+
+    def prepare(self, *topics: Topic) -> None:
+        """Create the topics that are missing, and refuse any that would lose data."""
+        changes = self.topics.changes
+        wanted = {topic.name: topic for topic in (changes, *topics)}
+        self.layouts |= self.admin.layouts(wanted)
+        if missing := {name: topic for name, topic in wanted.items() if name not in self.layouts}:
+            like = self.layouts.get(changes.name)
+            self.admin.create(
+                missing.values(), like.partitions if like else self.settings.partitions
+            )
+            self.layouts |= self.admin.layouts(missing)
+        for name, topic in wanted.items():
+            topic.check(self.layouts[name], self.layouts[changes.name])
+
+    def layout(self, topic: Topic) -> Layout:
+        if topic.name not in self.layouts:
+            self.prepare(topic)
+        return self.layouts[topic.name]
+
+    def partitions(self, *topics: Topic) -> list[Partition]:
+        return [(t.name, number) for t in topics for number in range(self.layout(t).partitions)]
+
+    def inputs(self, sources: Collection[str]) -> list[Partition]:
+        """The partitions that the scorer's group reads: the changes and the raw CRM topics."""
+        layouts = self.admin.layouts(sources) if sources else {}
+        for missing in set(sources) - set(layouts):
+            raise UserError(
+                f"The topic {missing}, which [[sources]] names, does not exist. "
+                "Check the name, and start its connector or create it."
+            )
+        raw = [(name, n) for name, layout in layouts.items() for n in range(layout.partitions)]
+        return self.partitions(self.topics.changes) + raw
+
+    def lag(self, inputs: Collection[Partition]) -> Offsets:
+        """How many offsets of each input partition the scorer's group has yet to commit."""
+        # In this order, because a commit may itself add to the changes topic.
+        committed, starts = self.admin.committed(), self.admin.starts(inputs)
+        return {
+            partition: end - max(committed.get(partition, 0), starts[partition])
+            for partition, end in self.admin.ends(inputs).items()
+        }
+
+    def placement(self, topic: Topic) -> Placement:
+        count = self.layout(topic).partitions
+        return self._placements.setdefault(count, Placement(count))
+
+    def room(self, topic: Topic) -> int:
+        """The size of the largest value that the topic is sure to take."""
+        return self.layout(topic).max_bytes - _ENVELOPE_BYTES
+
+    def reader(self) -> Reader:
+        reader: Reader = self._client.Reader(self.settings)
+        return reader
+
+    def member(self, topics: Collection[str]) -> Member:
+        member: Member = self._client.Member(self.settings, topics)
+        return member
+
+    def writer(self, transactional_id: str | None = None) -> Writer:
+        writer: Writer = self._client.Writer(self.settings, transactional_id)
+        return writer
+
+    def transactions(self, id: str) -> Writer:
+        """Taking an id again aborts what its last holder left open."""
+        for _ in range(2):  # A new cluster sets transactions up at the first request.
+            try:
+                return self.writer(id)
+            except OutageError:
+                self.admin.ends(self.partitions(self.topics.changes))  # Raises if it is down.
+        raise NoTransactionsError(f"Kafka answers, but starts no transaction. {NEEDS_TRANSACTIONS}")
+
+    def publish(self, events: Iterable[Event]) -> int:
+        """Send events to the changes topic. Returns their number once all are acknowledged."""
+        limit = min(MAX_MESSAGE_BYTES, self.room(self.topics.changes))
+
+        def keyed(event: Event) -> Keyed:
+            if len(value := event.dump()) > limit:
+                raise UserError(
+                    f"The event for {event.entity} {event.id} has {len(value):,} bytes; "
+                    f"the limit is {limit:,}."
+                )
+            return event.id, value
+
+        return self.write(self.topics.changes, map(keyed, events))
+
+    def write(self, topic: Topic, records: Iterable[Keyed]) -> int:
+        if self._publisher is None:
+            self._publisher = self._open.enter_context(closing(self.writer()))
+        count, records, places = 0, iter(records), self.placement(topic)
+        while chunk := list(islice(records, _FLUSH_MESSAGES)):
+            self._publisher.send(topic.name, chunk, places)
+            self._publisher.flush()
+            count += len(chunk)
+        return count
+
+    def read(self, topic: Topic) -> Iterator[Message]:
+        """Every committed message that the topic holds now."""
+        ends = self.admin.ends(self.partitions(topic))
+        with closing(self.reader()) as reader:
+            reader.assign(dict.fromkeys(ends, 0))
+            for run in chain.from_iterable(self.read_until(reader, ends)):
+                yield from run.messages()
+
+    def latest(self, topic: Topic) -> dict[str, bytes]:
+        """The last value of each key that has not been removed."""
+        values = {(it.key or b"").decode(errors="replace"): it.value for it in self.read(topic)}
+        return {key: value for key, value in values.items() if value is not None}
+
+    def follow(self, topic: Topic, seconds: float = 0.25) -> Iterator[list[Message]]:
+        """Committed messages from the first on, for ever. A quiet spell gives an empty list."""
+        with closing(self.reader()) as reader:
+            reader.assign(dict.fromkeys(self.partitions(topic), 0))
+            while True:
+                yield [each for run in reader.poll(seconds, MAX_POLL) for each in run.messages()]
+
+    def read_until(self, reader: Reader, ends: Offsets) -> Iterator[list[Run]]:
+        """Poll until the reader is at or past `ends`; it may return later messages too."""
+        # An open transaction holds a reader back until the broker aborts it, at its next sweep.
+        patience = self.settings.timeout_seconds + 2 * self.settings.transaction_seconds + 10
+        reached, since = reader.positions(), time.monotonic()
+        while stuck := behind(reached, ends):
+            yield reader.poll(0.05, MAX_POLL)
+            if reached != (reached := reader.positions()):
+                since = time.monotonic()
+            elif time.monotonic() - since > patience:
+                raise OutageError(f"Kafka sent nothing from {stuck[0][0]} for {patience:g} s.")
+
+
+def behind(positions: Offsets, ends: Offsets) -> list[Partition]:
+    return [partition for partition, end in ends.items() if positions[partition] < end]

@@ -1,0 +1,252 @@
+"""The default client: kafka-python."""
+
+import logging
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from operator import attrgetter
+from typing import Any
+
+import kafka
+from kafka import errors
+from kafka.coordinator.assignors.range import RangePartitionAssignor
+from kafka.structs import OffsetAndMetadata, TopicPartition
+
+from oppscore.base import UserError
+from oppscore.transport.client import (
+    BATCH_BYTES,
+    MAX_WRITE_BYTES,
+    Assignment,
+    Keyed,
+    Message,
+    Offsets,
+    OutageError,
+    Partition,
+    Run,
+)
+from oppscore.transport.refusals import failure
+from oppscore.transport.settings import KafkaSettings
+
+_key, _value, _exception = attrgetter("key"), attrgetter("value"), attrgetter("exception")
+
+
+def connection(settings: KafkaSettings) -> dict[str, Any]:
+    return {
+        "bootstrap_servers": settings.bootstrap_servers.split(","),
+        "client_id": settings.prefix,
+        "bootstrap_timeout_ms": settings.timeout_seconds * 1000,
+        "request_timeout_ms": int(settings.timeout_seconds * 1000),
+        "reconnect_backoff_max_ms": 1000,
+        "security_protocol": settings.protocol,
+        "ssl_cafile": settings.ca_file,
+        "ssl_certfile": settings.certificate_file,
+        "ssl_keyfile": settings.key_file,
+        "ssl_password": settings.key_password and settings.key_password.get_secret_value(),
+        "sasl_mechanism": settings.sasl,
+        "sasl_plain_username": settings.username,
+        "sasl_plain_password": settings.password and settings.password.get_secret_value(),
+    }
+
+
+@contextmanager
+def translated(action: str) -> Iterator[None]:
+    try:
+        yield
+    except errors.KafkaError as error:
+        raise failure(action, getattr(error, "errno", None), str(error)) from None
+
+
+def _consumer(settings: KafkaSettings, **options: Any) -> Any:
+    with translated("connect"):
+        return kafka.KafkaConsumer(
+            **connection(settings),
+            isolation_level="read_committed",
+            auto_offset_reset="earliest",
+            enable_auto_commit=False,
+            allow_auto_create_topics=False,
+            metrics_enabled=False,
+            **options,
+        )
+
+
+class Reader:
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._consumer = _consumer(settings, fetch_max_bytes=4 << 20, fetch_max_wait_ms=250)
+        self._positions: Offsets = {}
+
+    def assign(self, starts: Offsets) -> None:
+        self._consumer.assign([TopicPartition(*partition) for partition in starts])
+        for partition, offset in starts.items():
+            self._consumer.seek(TopicPartition(*partition), offset)
+        self._positions = dict(starts)
+
+    def poll(self, seconds: float, limit: int) -> list[Run]:
+        with translated("read"):
+            fetched = self._consumer.poll(seconds * 1000, limit)
+        for partition, records in fetched.items():
+            self._positions[partition] = records[-1].offset + 1
+        return list(map(_run, fetched.values()))
+
+    def positions(self) -> Offsets:
+        with translated("read"):
+            for partition in self._positions:
+                position = self._consumer.position(TopicPartition(*partition), timeout_ms=0)
+                if position is not None:
+                    self._positions[partition] = position
+        return dict(self._positions)
+
+    def close(self) -> None:
+        self._consumer.close(timeout_ms=1000)
+
+
+def _run(records: list[Any]) -> Run:
+    def message(index: int) -> Message:
+        it = records[index]
+        headers = [(name, value or b"") for name, value in it.headers]
+        return Message(
+            it.topic, it.partition, it.offset, it.key, it.value, headers, it.timestamp / 1000
+        )
+
+    first, values = records[0], list(map(_value, records))
+    return Run(first.topic, first.partition, values, lambda: list(map(_key, records)), message)
+
+
+class Member(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(self, settings: KafkaSettings, topics: Collection[str]) -> None:
+        self._assignment: Assignment | None = None
+        self._consumer = _consumer(
+            settings,
+            group_id=settings.prefix,
+            partition_assignment_strategy=[RangePartitionAssignor],
+            session_timeout_ms=int(settings.session_seconds * 1000),
+            heartbeat_interval_ms=int(settings.session_seconds * 100),
+        )
+        self._consumer.subscribe(list(topics), listener=self)
+
+    def on_partitions_assigned(self, assigned: Collection[Any]) -> None:
+        self._consumer.pause(*assigned)
+        for partition in assigned:
+            self._consumer.seek(partition, 0)  # Or each poll would ask for the committed offset.
+        self._assignment = Assignment(frozenset(assigned), self._consumer.group_metadata())
+
+    def on_partitions_revoked(self, revoked: Collection[Any]) -> None:
+        self._assignment = None
+
+    def poll(self, seconds: float) -> Assignment | None:
+        with translated("join the consumer group"):
+            self._consumer.poll(seconds * 1000)
+        # A member that had no partitions is not told when it is dropped.
+        return self._assignment if self._consumer.group_metadata().state == "<stable>" else None
+
+    def committed(self, partitions: Collection[Partition]) -> Offsets | None:
+        offsets = {}
+        with translated("read the group's offsets"):
+            try:
+                for partition in partitions:
+                    offset = self._consumer.committed(TopicPartition(*partition), timeout_ms=1000)
+                    if offset is not None:
+                        offsets[partition] = offset
+            except errors.KafkaTimeoutError:
+                return None
+        return offsets
+
+    def close(self) -> None:
+        with suppress(errors.KafkaError):
+            self._consumer.close(timeout_ms=2000)
+
+
+class Writer:
+    def __init__(self, settings: KafkaSettings, transactional_id: str | None = None) -> None:
+        self._seconds = settings.timeout_seconds
+        self._sent: list[Any] = []
+        with translated("connect"):
+            self._producer = kafka.KafkaProducer(
+                **connection(settings),
+                enable_idempotence=True,
+                transactional_id=transactional_id,
+                transaction_timeout_ms=int(settings.transaction_seconds * 1000),
+                compression_type=settings.compression,
+                batch_size=BATCH_BYTES,
+                max_request_size=MAX_WRITE_BYTES,
+                linger_ms=1000,  # Batches go when full or flushed.
+                delivery_timeout_ms=int(self._seconds * 2000) + 1000,
+                max_block_ms=self._seconds * 1000,
+                retry_backoff_ms=5 if transactional_id else 100,
+                allow_auto_create_topics=False,
+                metrics_enabled=False,
+            )
+        if transactional_id:
+            try:
+                with translated("start transactions"):
+                    self._producer.init_transactions()
+            except UserError:
+                self.close()
+                raise
+
+    def send(self, topic: str, records: Iterable[Keyed], places: Mapping[str, int]) -> None:
+        send = self._producer.send
+        with translated(f"write to {topic}"):
+            self._sent += [
+                send(topic, value, key.encode(), None, places[key]) for key, value in records
+            ]
+
+    def flush(self) -> None:
+        # Neither flush() nor commit_transaction() reports a record that was given up on.
+        sent, self._sent = self._sent, []
+        with translated("write"):
+            self._producer.flush(self._seconds)
+            for unconfirmed in [future for future in sent if not future.is_done]:
+                unconfirmed.get(self._seconds)
+            for error in filter(None, map(_exception, sent)):
+                raise error
+
+    def begin(self) -> None:
+        with translated("begin a transaction"):
+            self._producer.begin_transaction()
+
+    def commit(self, offsets: Offsets, assignment: Assignment) -> None:
+        def finish() -> None:
+            self._producer.send_offsets_to_transaction(positions, assignment.proof)
+            self._producer.commit_transaction()
+
+        positions = {TopicPartition(*at): OffsetAndMetadata(n, "", -1) for at, n in offsets.items()}
+        self.flush()
+        with translated("commit"):
+            _within(self._seconds, finish)
+
+    def close(self) -> None:
+        try:
+            self._producer.close(timeout=0)
+        except errors.KafkaTimeoutError:
+            # close() gives up at an undelivered record, and would leave its thread retrying.
+            self._producer._sender.force_close()
+
+
+def _within(seconds: float, call: Callable[[], None]) -> None:
+    """kafka-python's transaction calls have no timeout, so they run on a thread we can leave."""
+    done: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            call()
+        except Exception as error:
+            done.set_exception(error)
+        else:
+            done.set_result(None)
+
+    threading.Thread(target=run, daemon=True).start()
+    try:
+        done.result(seconds)
+    except TimeoutError:
+        raise OutageError(f"Kafka did not confirm a commit within {seconds:g} s.") from None
+
+
+class LastComplaint(logging.Handler):
+    """Why a connection failed is only logged: the exception says no more than "timed out"."""
+
+    text = "no answer"
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.msg == "Connection failed: %s":
+            self.text = record.getMessage().removeprefix("Connection failed: ")

@@ -1,0 +1,92 @@
+"""oppscore's topics: their names, how they are created, and what an existing one must satisfy."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from oppscore.base import UserError
+from oppscore.crm.records import MAX_RECORD_BYTES
+from oppscore.transport.client import MAX_WRITE_BYTES
+
+_MINUTE, _DAY = 60_000, 86_400_000
+# Only closed segments are compacted, so small ones keep a restore short. The lag lets a reader
+# finish a consistent cut before a newer record can remove one that is in it.
+_COMPACTED: dict[str, str | int] = {
+    "cleanup.policy": "compact",
+    "segment.bytes": 64 << 20,
+    "segment.ms": 60 * _MINUTE,
+    "min.compaction.lag.ms": _MINUTE,
+}
+
+
+class Layout(NamedTuple):
+    """A topic as the cluster has it."""
+
+    partitions: int
+    policy: str
+    max_bytes: int
+
+
+@dataclass(frozen=True)
+class Topic:
+    name: str
+    options: dict[str, str | int] = field(hash=False)
+    why_policy: str | None = None  # What another cleanup policy would lose.
+    is_state: bool = False
+
+    @property
+    def creation_options(self) -> dict[str, str]:
+        options = self.options | {"max.message.bytes": MAX_WRITE_BYTES}
+        return {name: str(value) for name, value in options.items()}
+
+    def check(self, layout: Layout, changes: Layout) -> None:
+        policy = self.options["cleanup.policy"]
+        least = MAX_RECORD_BYTES + (64 << 10) if self.is_state else 1_000_000
+        if self.why_policy and layout.policy != policy:
+            raise UserError(
+                f"The topic {self.name} has cleanup.policy={layout.policy}, so {self.why_policy}. "
+                + self._remedy(f"cleanup.policy={policy}")
+            )
+        if layout.max_bytes < least:
+            raise UserError(
+                f"The topic {self.name} takes messages of {layout.max_bytes:,} bytes, and oppscore "
+                f"may write {least:,}. " + self._remedy(f"max.message.bytes={MAX_WRITE_BYTES}")
+            )
+        if self.is_state and layout.partitions != changes.partitions:
+            raise repartitioned(
+                f"The topic {self.name} has {layout.partitions} partitions "
+                f"and the changes topic has {changes.partitions}"
+            )
+
+    def _remedy(self, option: str) -> str:
+        return f"Run: kafka-configs.sh --alter --topic {self.name} --add-config {option}"
+
+
+def repartitioned(symptom: str) -> UserError:
+    return UserError(
+        f"{symptom}, so records would be parted from their state. A partition count cannot change: "
+        "set a new kafka.prefix with the kafka.partitions you want, and load it with "
+        "`oppscore produce`."
+    )
+
+
+class Topics:
+    def __init__(self, prefix: str) -> None:
+        def state(name: str) -> Topic:
+            return Topic(f"{prefix}.{name}", _COMPACTED, "quiet records would expire", True)
+
+        self.changes = Topic(
+            f"{prefix}.changes", {"cleanup.policy": "delete"}, "patches would be compacted away"
+        )
+        self.scores = Topic(f"{prefix}.scores", _COMPACTED, "quiet deals' scores would expire")
+        self.writeback = Topic(f"{prefix}.writeback", _COMPACTED)
+        self.dead_letters = Topic(
+            f"{prefix}.dead-letters",
+            {"cleanup.policy": "compact,delete", "retention.ms": 30 * _DAY},
+        )
+        self.deals = state("state.deals")
+        self.related = state("state.related")
+        self.outcomes = state("state.outcomes")
+
+    def __iter__(self) -> Iterator[Topic]:
+        return iter(vars(self).values())
