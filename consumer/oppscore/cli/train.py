@@ -1,18 +1,68 @@
 """`oppscore train`."""
 
-from oppscore.cli.options import DEFAULT_CONFIG, ConfigPath, say
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from oppscore.cli.options import DEFAULT_CONFIG, ConfigPath, ExportedAt, Json, say
 
 
-def train(config: ConfigPath = DEFAULT_CONFIG) -> None:
+def train(
+    config: ConfigPath = DEFAULT_CONFIG, exported_at: ExportedAt = None, json: Json = False
+) -> None:
     """Train a model on the configured exports, evaluate it, and put it in service."""
+    import orjson
+
     from oppscore.cli.config import load_config
-    from oppscore.exports.tables import export_events
-    from oppscore.scoring.registry import Registry
-    from oppscore.training.train import train
 
     settings = load_config(config)
-    model = train(settings, export_events(settings), settings.training)
-    registry = Registry(settings.registry)
-    registry.add(model)
-    registry.promote(model.id)
-    say(f"Model {model.id} is in service.")
+    with _progress() as progress:
+        progress("Reading the exports")
+        from oppscore.crm.snapshots import Snapshots
+        from oppscore.exports.tables import export_events
+        from oppscore.scoring.registry import Registry
+        from oppscore.training.past import read_past
+        from oppscore.training.train import learn
+
+        registry = Registry(settings.registry)
+        snapshots = Snapshots(settings.snapshots.folder).stores(settings)
+        events = export_events(settings, exported_at)
+        past = read_past(settings, events, snapshots, seed=settings.training.seed)
+        trained = learn(past, settings.training, progress)
+        model = trained.model
+        registry.add(model, trained.report(settings.scoring.grades))
+        registry.promote(model.id, "trained by `oppscore train`")
+    result = {"model": model.id, **model.card.evidence, "report": registry.report(model.id)}
+    _summarise(result)
+    if json:
+        print(orjson.dumps(result).decode())
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str], None]]:
+    """A spinner on a terminal, and a line for each step in a log."""
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        yield lambda step: say(f"{step}...")
+        return
+    with console.status("") as status:
+        yield status.update
+
+
+def _summarise(result: dict[str, Any]) -> None:
+    deals, metrics, baselines = result["deals"], result["metrics"], result["baselines"]
+    found = {n: why for n, why in result["left_out"].items() if not why.startswith("the config")}
+    say(f"\n{result['verdict']}\n")
+    say(
+        f"Learnt from {deals['won']:,} won and {deals['lost']:,} lost deals. "
+        f"Log loss {metrics['log_loss']:.3f} (base rate {baselines['base_rate']['log_loss']:.3f}); "
+        f"{metrics['accuracy']:.1%} correct "
+        f"(logistic regression {baselines['logistic']['accuracy']:.1%})."
+    )
+    for name, why in found.items():
+        say(f"Left out {name}: {why}.")
+    for caution in result["cautions"]:
+        say(f"\n{caution}")
+    say(f"\nModel {result['model']} is in service. Its report: {result['report']}")

@@ -1,45 +1,148 @@
-"""Fit a model to the closed deals among some events."""
+"""From a CRM's past to a model."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Any
 
 import numpy as np
-import xgboost
+from threadpoolctl import threadpool_limits
 
+from oppscore.base import UserError
 from oppscore.crm.events import Event
-from oppscore.crm.records import Record
-from oppscore.crm.schema import DEAL, Schema
-from oppscore.crm.store import Store
-from oppscore.features.columns import offered_columns
+from oppscore.crm.schema import Schema
+from oppscore.features.columns import Column
 from oppscore.features.encoder import Encoder
-from oppscore.features.facts import Batch
 from oppscore.scoring.model import Card, Model, Sample
+from oppscore.training.boosting import fit, margins_of, saved
+from oppscore.training.calibration import calibrated, slope_of
+from oppscore.training.choice import usable_columns
+from oppscore.training.data import Data
+from oppscore.training.evidence import weigh
+from oppscore.training.examples import Examples, examples_of
+from oppscore.training.metrics import Outcomes
+from oppscore.training.past import Past, read_past
 from oppscore.training.settings import TrainingSettings
+from oppscore.training.study import Study
+from oppscore.training.trial import run_trial
+from oppscore.training.tuning import Progress
+from oppscore.training.verdict import judge
+
+SAMPLE = 4000
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: Model
+    study: Study
+
+    def report(self, grades: tuple[int, int, int] = (75, 50, 25)) -> str:
+        """One self-contained HTML page."""
+        from oppscore.training.report import render
+
+        return render(self.model, self.study, grades)
 
 
 def train(schema: Schema, events: Iterable[Event], settings: TrainingSettings) -> Model:
-    store = Store(schema)
-    for event in events:
-        store.apply(event)
-    records = {id: Record.load(state) for id, state in store.states[DEAL].items()}
-    closed = {id: r for id, r in records.items() if r.exists and schema.outcome.of(r.fields)}
-    won = np.array([schema.outcome.of(record.fields) == "won" for record in closed.values()])
-    roles = schema.roles
-    overwritten = {*schema.outcome.won, *schema.outcome.lost}
-    overwritten |= {roles.stage, roles.probability, roles.close_date, roles.created}
-    columns = [c for c in offered_columns(schema) if c.source not in overwritten]
-    facts = Batch(schema, store, list(closed), list(closed.values()), 0).facts(columns)
-    encoder = Encoder.fit(columns, facts)
-    rows = encoder.encode(facts, len(won))
-    random = np.random.default_rng(settings.seed)
-    copies = rows.take(np.tile(np.arange(len(won)), 3))
-    kept = random.random((copies.size, len(encoder.groups))) > 0.2
-    kept[: len(won)] = True
-    copies = copies.keep(kept[copies.owners, encoder.group_of[encoder.column_of[copies.features]]])
-    data = xgboost.DMatrix(encoder.matrix(copies), np.tile(won, 3))
-    parameters = {"objective": "binary:logistic", "max_depth": 4, "eta": 0.1, "nthread": 1}
-    booster = xgboost.train(parameters, data, 60)
-    crm = Schema.model_validate({name: getattr(schema, name) for name in Schema.model_fields})
-    card = Card(trained_at=datetime.now(UTC), crm=crm, columns=encoder.columns)
-    some = random.permutation(len(won))[:4000]
-    return Model(card, bytes(booster.save_raw("json")), Sample(rows.take(some), won[some]))
+    return learn(read_past(schema, events, seed=settings.seed), settings).model
+
+
+def learn(past: Past, settings: TrainingSettings, progress: Progress = lambda _: None) -> Trained:
+    """Put the method to an honest test, then apply it to every outcome there is."""
+    _require_outcomes(past, settings)
+    progress("Looking for leaks")
+    examples = examples_of(past)
+    columns, left_out = usable_columns(past, examples)
+    _require_columns(columns, left_out)
+    tables = past.schema.tables
+    kept = {column.source for column in columns if tables[column.table].fields[column.field].keep}
+    data = _encoded(examples, columns, settings)
+    # The matrices are too small for BLAS's threads, which would also make results vary.
+    with threadpool_limits(1, "blas"):
+        trial = run_trial(examples, data, kept, settings, progress)
+        progress("Comparing with the baselines")
+        evidence = weigh(past.schema, examples, trial, settings.seed)
+        study = Study(past, examples, left_out, trial, evidence, judge(trial, evidence))
+        progress("Learning from every deal")
+        columns = [c for c in columns if c.source not in trial.tuning.shortlist.cut]
+        if trial.tuning.shortlist.cut:
+            data = _encoded(examples, columns, settings)
+        return Trained(_final(data, study, settings), study)
+
+
+def _require_outcomes(past: Past, settings: TrainingSettings) -> None:
+    won, lost, open = (
+        sum(life.won is end for life in past.lives.values()) for end in (True, False, None)
+    )
+    if min(won, lost) < settings.min_outcomes:
+        raise UserError(
+            f"Too few closed deals to learn from: {won:,} won and {lost:,} lost ({open:,} are "
+            f"open), and training needs {settings.min_outcomes} of each. Export a longer period, "
+            "or check the values under [outcome] in the config."
+        )
+
+
+def _require_columns(columns: list[Column], left_out: dict[str, str]) -> None:
+    if not columns:
+        reasons = "; ".join(f"`{name}`: {why}" for name, why in list(left_out.items())[-6:])
+        raise UserError(
+            f"No field is left to learn from ({reasons}). Export more fields or a history, or set "
+            "`keep = true` on a field that you know is filled while a deal is open."
+        )
+
+
+def _encoded(examples: Examples, columns: list[Column], settings: TrainingSettings) -> Data:
+    ended = np.flatnonzero(examples.ended)
+    facts = [values[ended] for values in examples.table.facts(columns)]
+    deal = examples.deal[ended]
+    # A category is rare by its deals, however many rows they have.
+    order = np.random.default_rng(0).permutation(len(deal))
+    once = order[np.unique(deal[order], return_index=True)[1]]
+    encoder = Encoder.fit(
+        columns, [values[once] for values in facts], buckets=settings.text_buckets
+    )
+    if np.isnan(examples.table.time).all():
+        deal = _duplicates(facts)
+    outcomes = Outcomes(examples.won[ended], examples.weights()[ended], deal)
+    return Data(encoder, encoder.encode(facts, len(ended)), outcomes, ended)
+
+
+def _duplicates(facts: list[Any]) -> Any:
+    """One number for all rows that are the same, so that a copy is never its original's test."""
+    numbers: dict[str, int] = {}
+    rows = map(repr, zip(*(values.tolist() for values in facts), strict=True))
+    return np.array([numbers.setdefault(row, len(numbers)) for row in rows])
+
+
+def _final(data: Data, study: Study, settings: TrainingSettings) -> Model:
+    trial, schema = study.trial, study.past.schema
+    trees, slope = trial.tuning.validation.trees, trial.calibration.slope
+    if trial.cut is not None:
+        slope = slope_of(trial.margins, trial.outcomes, prior=slope, doubt=0.07)
+    booster = fit(data, trial.tuning.parameters, trees * study.verdict.learnt, settings)
+    card = Card(
+        trained_at=datetime.now(UTC),
+        crm=_portable(schema),
+        columns=data.encoder.columns,
+        calibration=calibrated(slope, margins_of(booster, data), data.outcomes),
+        evidence=study.summary(),
+    )
+    return Model(card, saved(booster), _sample(data, study.examples, settings.seed))
+
+
+def _portable(schema: Schema) -> Schema:
+    """The schema alone, without the rest of the config or this machine's paths."""
+    parts = {name: getattr(schema, name) for name in Schema.model_fields}
+    tables = {
+        name: table.model_copy(update={"file": None}) for name, table in schema.tables.items()
+    }
+    return Schema.model_validate(parts | {"tables": tables, "history": ()})
+
+
+def _sample(data: Data, examples: Examples, seed: int) -> Sample:
+    """One row of each of some deals, drawn by weight. Rows with a stage and an age come first."""
+    luck = np.random.default_rng(seed).exponential(size=len(data)) / data.outcomes.weight
+    order = np.lexsort((luck, examples.final[data.origin]))
+    first = np.sort(np.unique(examples.deal[data.origin][order], return_index=True)[1])
+    rows = order[first[:SAMPLE]]
+    return Sample(data.rows.take(rows), data.outcomes.won[rows])

@@ -1,0 +1,97 @@
+"""The simple models that the trees must beat."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.tree import DecisionTreeClassifier
+
+from oppscore.training.data import Data, Fold
+from oppscore.training.table import Floats
+
+WEAK_LEAVES = 8
+MAX_DEVIATIONS = 5
+PRIOR_DEALS = 2  # Keeps a small leaf's or stage's win rate off 0 and 1.
+
+
+class Standardised:
+    """Numbers in standard deviations from their mean, which is where an unknown one lands."""
+
+    def __init__(self, data: Data) -> None:
+        encoder, (_, features, values) = data.encoder, data.rows
+        counts = np.bincount(features, minlength=encoder.width).clip(1)
+        numbers = encoder.first_feature[[c.kind == "number" for c in encoder.columns]]
+        mean = np.bincount(features, values, encoder.width) / counts
+        spread = np.bincount(features, (values - mean[features]) ** 2, encoder.width) / counts
+        self._mean, self._scale = np.zeros(encoder.width), np.ones(encoder.width)
+        self._mean[numbers] = mean[numbers]
+        self._scale[numbers] = np.sqrt(np.where(spread > 0, spread, 1))[numbers]
+        self.features = np.unique(features) if len(features) else np.arange(1)
+
+    def __call__(self, data: Data) -> Any:
+        matrix = data.matrix.astype(float)
+        scaled = (matrix.data - self._mean[matrix.indices]) / self._scale[matrix.indices]
+        matrix.data = scaled.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)
+        return matrix[:, self.features]
+
+
+@contextmanager
+def stopping_early() -> Iterator[None]:
+    """A fixed number of steps is the plan, so scikit-learn need not warn of it."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        yield
+
+
+def logistic(fold: Fold) -> Floats:
+    standardised, (won, weight, _) = Standardised(fold.train), fold.train.outcomes
+    weight = weight * fold.train.outcomes.deals / weight.sum()
+    with stopping_early():
+        model = LogisticRegression(max_iter=300).fit(standardised(fold.train), won, weight)
+    return np.array(model.predict_proba(standardised(fold.test))[:, 1])
+
+
+def base_rate(fold: Fold) -> Floats:
+    return np.full(len(fold.test), fold.train.outcomes.rate)
+
+
+def rate_by(fold: Fold, codes: Any) -> Floats:
+    """The win rate of the training rows that have the same code. `codes` is by example."""
+    return _rates(fold.train, codes[fold.train.origin], codes[fold.test.origin])
+
+
+class Weak(NamedTuple):
+    """What one field can do alone."""
+
+    bits: float  # Information gain on the training rows.
+    probability: Floats  # For the test rows.
+
+
+def weak_learners(fold: Fold) -> Iterator[Weak]:
+    """For each field, a small entropy-split tree that reads nothing else."""
+    train, outcomes = fold.train, fold.train.outcomes
+    columns = [data.matrix.tocsc() for data in (train, fold.test)]
+    for source in range(len(train.sources)):
+        own = train.source_of_feature == source
+        learnt, asked = (matrix[:, own] for matrix in columns)
+        tree = DecisionTreeClassifier(
+            criterion="entropy",
+            max_leaf_nodes=WEAK_LEAVES,
+            min_weight_fraction_leaf=min(10 / outcomes.deals, 0.5),
+            random_state=0,
+        ).fit(learnt, outcomes.won, outcomes.weight)
+        leaves = tree.apply(learnt)
+        bits = tree.tree_.impurity[0] - outcomes.mean(tree.tree_.impurity[leaves])
+        yield Weak(float(bits), _rates(train, leaves, tree.apply(asked)))
+
+
+def _rates(train: Data, codes: Any, asked: Any) -> Floats:
+    outcomes, size = train.outcomes, max(codes.max(), asked.max()) + 1
+    weight = outcomes.weight * outcomes.deals / outcomes.weight.sum()
+    wins = np.bincount(codes, weight * outcomes.won, size) + PRIOR_DEALS * outcomes.rate
+    rates: Floats = (wins / (np.bincount(codes, weight, size) + PRIOR_DEALS))[asked]
+    return rates

@@ -1,0 +1,131 @@
+"""Boosted trees, trained with group dropout so that a default comes to mean "unknown"."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import xgboost
+from scipy import sparse
+
+from oppscore.scoring.trees import MAX_LEAVES
+from oppscore.training.data import Data, Fold, tested
+from oppscore.training.settings import TrainingSettings
+from oppscore.training.table import Floats
+
+FIELD_DROPOUT = 0.15  # A single field is dropped at this share of the rate for groups.
+STRIDE = 10  # Trees between looks at the validation loss.
+PATIENCE = 3  # Looks without a new best before stopping.
+_CORES = min(os.cpu_count() or 1, 8)
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """XGBoost's, by its names. Weights add up to the number of deals, so counts are in deals."""
+
+    max_depth: int = 3
+    eta: float = 0.05
+    min_child_weight: float = 2
+    reg_lambda: float = 5
+    colsample_bynode: float = 0.5
+
+
+class Validation(NamedTuple):
+    loss: float
+    trees: int
+    margins: Floats  # Of the folds' test rows.
+    boosters: list[xgboost.Booster]
+
+
+def fit(
+    data: Data, parameters: Parameters, trees: int, settings: TrainingSettings
+) -> xgboost.Booster:
+    growth = _Growth(data, parameters, settings, alone=True)
+    growth.grow(trees)
+    return growth.booster
+
+
+def validate(folds: list[Fold], parameters: Parameters, settings: TrainingSettings) -> Validation:
+    """Grow a forest for each fold, in step, for as long as their pooled loss falls."""
+    outcomes, alone = tested(folds), len(folds) == 1
+    best = Validation(np.inf, 0, np.empty(0), [])
+    with ThreadPoolExecutor(_CORES) as pool:
+        growths = list(
+            pool.map(lambda f: _Growth(f.train, parameters, settings, alone, f.test), folds)
+        )
+        for trees in range(STRIDE, settings.max_trees + 1, STRIDE):
+            margins = np.concatenate(list(pool.map(_Growth.stride, growths)))
+            if (loss := outcomes.margin_loss(margins)) < best.loss - 5e-5:
+                best = Validation(loss, trees, margins, [])
+            elif trees >= best.trees + PATIENCE * STRIDE:
+                break
+    return best._replace(boosters=[growth.booster[: best.trees] for growth in growths])
+
+
+def margins_of(booster: xgboost.Booster, data: Data) -> Floats:
+    return _margins(booster, xgboost.DMatrix(data.matrix, nthread=1))
+
+
+def saved(booster: xgboost.Booster) -> bytes:
+    return bytes(booster.save_raw("json"))
+
+
+def _margins(booster: xgboost.Booster, matrix: xgboost.DMatrix) -> Floats:
+    return np.array(booster.predict(matrix, output_margin=True, validate_features=False), float)
+
+
+class _Growth:
+    def __init__(
+        self,
+        data: Data,
+        parameters: Parameters,
+        settings: TrainingSettings,
+        alone: bool,
+        test: Data | None = None,
+    ) -> None:
+        # Threads cost more than they give on small data, and folds already fill the cores.
+        threads = _CORES if alone and len(data) > 30_000 else 1
+        self._train = _with_dropout(data, settings, threads)
+        self._test = xgboost.DMatrix((test or data.take(np.arange(1))).matrix, nthread=1)
+        options = asdict(parameters) | {
+            "objective": "binary:logistic",
+            "base_score": min(max(data.outcomes.rate, 0.001), 0.999),
+            "max_leaves": MAX_LEAVES,
+            "nthread": threads,
+            "seed": settings.seed,
+            "seed_per_iteration": True,  # Whichever thread grows the tree.
+        }
+        self.booster = xgboost.Booster(options, [self._train, self._test])
+
+    def grow(self, trees: int) -> None:
+        grown = self.booster.num_boosted_rounds()
+        for tree in range(grown, grown + trees):
+            self.booster.update(self._train, tree)
+
+    def stride(self) -> Floats:
+        self.grow(STRIDE)
+        return _margins(self.booster, self._test)
+
+
+def _with_dropout(data: Data, settings: TrainingSettings, threads: int) -> xgboost.DMatrix:
+    """The rows as they are, and copies with whole groups and single fields put back to defaults."""
+    random = np.random.default_rng(settings.seed)
+    copies = (3 if len(data) < 1500 else 2 if len(data) < 6000 else 1) * (settings.dropout > 0)
+    parts = [data.matrix, *(_dropped(data, settings.dropout, random) for _ in range(copies))]
+    won, weight, _ = data.outcomes
+    weight = weight * data.outcomes.deals / weight.sum() / len(parts)
+    return xgboost.QuantileDMatrix(
+        sparse.vstack(parts),
+        np.tile(won, len(parts)),
+        weight=np.tile(weight, len(parts)),
+        nthread=threads,
+    )
+
+
+def _dropped(data: Data, rate: float, random: np.random.Generator) -> Any:
+    encoder, rows = data.encoder, data.rows
+    groups = random.random((len(data), len(encoder.groups))) >= rate
+    fields = random.random((len(data), len(data.sources))) >= rate * FIELD_DROPOUT
+    kept = groups[:, encoder.group_of] & fields[:, data.source_of]
+    return encoder.matrix(rows.keep(kept[rows.owners, encoder.column_of[rows.features]]))

@@ -1,0 +1,72 @@
+"""Which columns a model is offered, and why each other field is not."""
+
+import numpy as np
+
+from oppscore.crm.schema import DEAL, Schema
+from oppscore.features.columns import Column, offered_columns
+from oppscore.training.examples import Examples
+from oppscore.training.past import Past
+
+COMMON = 0.03  # The share of rows from which a field's being empty is worth a feature.
+SURE = 4  # Standard errors.
+
+
+def usable_columns(past: Past, examples: Examples) -> tuple[list[Column], dict[str, str]]:
+    """The columns to train on, and the reason for each field that has none among them."""
+    ended, offered = examples.take(examples.ended), offered_columns(past.schema)
+    columns = [column for column in offered if _varies(ended, column)]
+    used = {column.source for column in columns}
+    left_out = _excluded(past.schema)
+    for column in offered:
+        if column.source not in used:
+            reason = examples.leaks.get(column.source) or _idle(past, ended, column)
+            left_out.setdefault(column.source, reason)
+    return columns + _companions(past, ended, columns), left_out
+
+
+def _varies(ended: Examples, column: Column) -> bool:
+    known = ended.table.known(column)
+    if not known.any():
+        return False
+    values = ended.table[column][known]
+    # Final rows are blank where others are not, and that is no news about a deal.
+    partly = not known[~ended.final].all() if column.source in ended.leaks else not known.all()
+    return partly or any(value != values[0] for value in values)
+
+
+def _idle(past: Past, ended: Examples, column: Column) -> str:
+    if ended.table.known(column).any():
+        return "the same on every closed deal"
+    if not past.latest.known(column).any():
+        return "empty"
+    if column.measure == "age":
+        return "no history shows the deal while open, and its whole duration is not its age"
+    if column.measure in ("days_since", "days_left"):
+        return "a date, and no history shows it while the deal was open"
+    return "never filled while a past deal was open"
+
+
+def _excluded(schema: Schema) -> dict[str, str]:
+    return {
+        name if entity == DEAL else f"{entity}.{name}": f"the config excludes it: {field.exclude}"
+        for entity in (DEAL, *schema.joins)
+        for name, field in schema.tables[entity].fields.items()
+        if field.exclude
+    }
+
+
+def _companions(past: Past, ended: Examples, columns: list[Column]) -> list[Column]:
+    """Ablation resets a field to "unknown". Where being empty is news, it needs a sign of its own."""
+    is_open = np.array([past.lives[id].won is None for id in past.latest.ids], bool)
+    companions: dict[bytes, Column] = {}  # A missing account empties all its fields at once.
+    for companion in dict.fromkeys(column.emptiness() for column in columns):
+        empty = ended.table.known(companion)
+        if not COMMON < (share := empty.mean()) < 1 - COMMON:
+            continue
+        some, others = ended.outcomes.take(empty), ended.outcomes.take(~empty)
+        error = np.hypot(some.error(some.won * 1.0), others.error(others.won * 1.0))
+        today = past.latest.known(companion)[is_open].mean() if is_open.sum() >= 20 else share
+        alike = 1 / 3 < today * (1 - share) / max(share * (1 - today), 1e-9) < 3
+        if alike and abs(some.rate - others.rate) > SURE * error:
+            companions.setdefault(empty.tobytes(), companion)
+    return list(companions.values())

@@ -1,0 +1,95 @@
+"""Encoded rows with their outcomes, and the ways to divide them."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oppscore.features.encoder import Encoder, Rows
+from oppscore.training.metrics import Outcomes
+from oppscore.training.table import Flags, Floats, Indexes
+
+FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Data:
+    encoder: Encoder
+    rows: Rows
+    outcomes: Outcomes
+    origin: Indexes  # Each row's place among the examples.
+
+    def __len__(self) -> int:
+        return self.rows.size
+
+    @cached_property
+    def sources(self) -> list[str]:
+        """The fields behind the columns. A field's columns are always reset together."""
+        return list(dict.fromkeys(column.source for column in self.encoder.columns))
+
+    @cached_property
+    def source_of(self) -> NDArray[np.int32]:
+        """By column."""
+        return np.array([self.sources.index(c.source) for c in self.encoder.columns], np.int32)
+
+    @property
+    def source_of_feature(self) -> NDArray[np.int32]:
+        return self.source_of[self.encoder.column_of]
+
+    @property
+    def matrix(self) -> Any:
+        return self.encoder.matrix(self.rows)
+
+    def take(self, rows: Flags | Indexes) -> "Data":
+        some = np.arange(len(self))[rows]
+        return Data(self.encoder, self.rows.take(some), self.outcomes.take(some), self.origin[some])
+
+    def weighted(self, weight: Floats) -> "Data":
+        """With these weights, which are by example. A row that has none is left out."""
+        own = weight[self.origin]
+        return replace(self, outcomes=self.outcomes._replace(weight=own)).take(own > 0)
+
+    def without(self, sources: Collection[str]) -> "Data":
+        if not sources:
+            return self
+        kept = np.array([source not in sources for source in self.sources])
+        return replace(self, rows=self.rows.keep(kept[self.source_of_feature][self.rows.features]))
+
+    def at_most(self, rows: int, seed: int) -> "Data":
+        """A random part, of whole deals, with each outcome in it."""
+        if len(self) <= rows:
+            return self
+        return self.take(self._shuffled(seed) < rows / len(self))
+
+    def folds(self, seed: int, rows: int | None = None) -> list["Fold"]:
+        """Stratified, with a deal on one side. With many rows, fewer of the folds are enough."""
+        fold = (self._shuffled(seed) * FOLDS).astype(int)
+        count = FOLDS if rows is None else min(max(rows // len(self), 1), FOLDS)
+        return [Fold(self.take(fold != n), self.take(fold == n)) for n in range(count)]
+
+    def _shuffled(self, seed: int) -> Floats:
+        """For each row, its deal's random rank, from 0 to 1, among the deals of its outcome."""
+        _, first, deal = np.unique(self.outcomes.deal, return_index=True, return_inverse=True)
+        rank, random = np.empty(len(first)), np.random.default_rng(seed)
+        for side in (self.outcomes.won[first], ~self.outcomes.won[first]):
+            rank[side] = random.permutation(side.sum()) / max(side.sum(), 1)
+        return rank[deal]
+
+
+@dataclass(frozen=True)
+class Fold:
+    train: Data
+    test: Data
+
+
+def tested(folds: list[Fold]) -> Outcomes:
+    """The outcomes of the folds' test rows, fold after fold."""
+    parts = zip(*(fold.test.outcomes for fold in folds), strict=True)
+    return Outcomes(*map(np.concatenate, parts))
+
+
+def origins(folds: list[Fold]) -> Indexes:
+    return np.concatenate([fold.test.origin for fold in folds])

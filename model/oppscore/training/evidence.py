@@ -1,0 +1,137 @@
+"""What the trial shows: the model beside its baselines, and each field beside its WeakAUC."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oppscore.crm.schema import Schema
+from oppscore.crm.values import fold
+from oppscore.scoring.kernel import Kernel
+from oppscore.scoring.trees import Trees
+from oppscore.training import baselines
+from oppscore.training.boosting import saved
+from oppscore.training.data import Fold, origins
+from oppscore.training.examples import Examples
+from oppscore.training.metrics import Outcomes
+from oppscore.training.table import Floats
+from oppscore.training.trial import Trial
+
+Z = 1.96
+MAX_BASELINE_ROWS = 40_000
+STRONG_ALONE = 0.58
+
+
+class Figures(NamedTuple):
+    """Intervals are 95%. `gain` is how much lower the model's log loss is than this one."""
+
+    auc: float
+    auc_interval: tuple[float, float]
+    log_loss: float
+    gain: float
+    gain_interval: tuple[float, float]
+    accuracy: float
+    brier: float
+    calibration_error: float
+
+
+class FieldPower(NamedTuple):
+    source: str
+    bits: float
+    weak_auc: float
+    ablation: float  # The held-out log loss that resetting it adds.
+    disagreement: str | None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    figures: dict[str, Figures]  # The model's first, then each baseline's.
+    by_stage: dict[str, tuple[int, dict[str, Figures]]]
+    fields: list[FieldPower]
+    predictions: dict[str, Floats]
+
+
+def weigh(schema: Schema, examples: Examples, trial: Trial, seed: int) -> Evidence:
+    folds = [Fold(f.train.at_most(MAX_BASELINE_ROWS, seed), f.test) for f in trial.folds]
+    weak = [list(baselines.weak_learners(fold)) for fold in folds]
+    predictions = {
+        "model": trial.probability,
+        "base_rate": np.concatenate([baselines.base_rate(fold) for fold in folds]),
+        "best_column": np.concatenate([max(w, key=lambda one: one.bits).probability for w in weak]),
+        "logistic": np.concatenate([baselines.logistic(fold) for fold in folds]),
+    }
+    by_stage = {}
+    if (seller := _role(examples, schema.roles.probability, folds)) is not None:
+        predictions["seller"] = _as_probability(seller[origins(folds)], predictions["base_rate"])
+    if (stages := _role(examples, schema.roles.stage, folds)) is not None:
+        spelt = {fold(stage or ""): stage or "(none)" for stage in sorted(set(stages), key=str)}
+        names, codes = np.unique([spelt[fold(s or "")] for s in stages], return_inverse=True)
+        predictions["stage"] = np.concatenate([baselines.rate_by(fold, codes) for fold in folds])
+        for code, name in enumerate(names):
+            rows = codes[origins(folds)] == code
+            if (outcomes := trial.outcomes.take(rows)).fewest >= 5:
+                within = {rival: values[rows] for rival, values in predictions.items()}
+                by_stage[str(name)] = outcomes.deals, _compare(within, outcomes)
+    figures = _compare(predictions, trial.outcomes)
+    return Evidence(figures, by_stage, _powers(trial, weak), predictions)
+
+
+def _role(examples: Examples, name: str | None, folds: list[Fold]) -> Any:
+    """A field's values, if the tested deals show it as it stood while they were open."""
+    for column in examples.table.columns:
+        if (column.source, column.measure) == (name, "value"):
+            if examples.table.known(column)[origins(folds)].mean() > 0.5:
+                return examples.table[column]
+    return None
+
+
+def _as_probability(stated: Floats, fallback: Floats) -> Floats:
+    fraction = stated.astype(float) / (100 if np.nanmax(stated) > 1 else 1)
+    return np.where(np.isnan(fraction), fallback, fraction.clip(0.01, 0.99))
+
+
+def _compare(predictions: dict[str, Floats], outcomes: Outcomes) -> dict[str, Figures]:
+    return {name: _figures(p, predictions["model"], outcomes) for name, p in predictions.items()}
+
+
+def _figures(probability: Floats, model: Floats, outcomes: Outcomes) -> Figures:
+    gain, error = outcomes.gain(model, over=probability)
+    return Figures(
+        outcomes.auc(probability),
+        outcomes.auc_interval(probability),
+        outcomes.log_loss(probability),
+        gain,
+        (gain - Z * error, gain + Z * error),
+        outcomes.mean((probability >= 0.5) == outcomes.won),
+        outcomes.mean((probability - outcomes.won) ** 2),
+        outcomes.calibration_error(probability),
+    )
+
+
+def _powers(trial: Trial, weak: list[list[baselines.Weak]]) -> list[FieldPower]:
+    data, outcomes = trial.folds[0].train, trial.outcomes
+    margins = [
+        Kernel(Trees.parse(saved(booster)), data.encoder).margins_by(fold.test.rows, data.source_of)
+        for booster, fold in zip(trial.boosters, trial.folds, strict=True)
+    ]
+    ablated, powers = trial.calibration(np.concatenate(margins)), []
+    for place, source in enumerate(data.sources):
+        alone = [learners[place] for learners in weak]
+        # Fold by fold: pooled, a useless field would fall below one half.
+        aucs = [f.test.outcomes.auc(w.probability) for f, w in zip(trial.folds, alone, strict=True)]
+        weak_auc, bits = float(np.mean(aucs)), float(np.mean([one.bits for one in alone]))
+        gain, error = outcomes.gain(ablated[:, -1], over=ablated[:, place])
+        disagreement = _disagreement(weak_auc, gain, error, outcomes.fewest)
+        powers.append(FieldPower(source, bits, weak_auc, gain, disagreement))
+    return sorted(powers, key=lambda power: -power.weak_auc)
+
+
+def _disagreement(weak_auc: float, gain: float, error: float, deals: int) -> str | None:
+    luck = Z * np.sqrt(1 / (6 * deals))  # Of an AUC near one half.
+    if weak_auc > max(STRONG_ALONE, 0.5 + luck) and gain < 0.001:
+        return "strong alone, yet the model does without it: other fields say the same"
+    if weak_auc < 0.52 and gain > max(0.003, 3 * error):
+        return "weak alone, yet the model leans on it: it works together with other fields"
+    if gain < -max(0.001, 3 * error):
+        return "the model did better without it: its meaning may have changed"
+    return None

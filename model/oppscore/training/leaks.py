@@ -1,0 +1,254 @@
+"""The leak guard: which fields, as read after the close, give the outcome away, and how we know.
+
+It judges only values read in hindsight. What a deal held while it was open cannot leak.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.stats import rankdata
+
+from oppscore.crm.schema import DEAL
+from oppscore.crm.values import fold
+from oppscore.discovery import vocabulary as said
+from oppscore.features.columns import Column, words
+from oppscore.features.encoder import Encoder
+from oppscore.training.lives import stale_after
+from oppscore.training.metrics import auc
+from oppscore.training.past import Past
+from oppscore.training.table import Flags, Floats
+
+ENOUGH = 20  # Fewer deals than this show a pattern by chance.
+SURE = 3.5  # Standard errors.
+LOPSIDED = 3  # A telling value is this many times as common with one outcome as with the other.
+FAR = 0.3  # Open deals that keep less than this share of what is expected look different.
+GIVEAWAY = 0.99  # No honest field has such an AUC by itself.
+FOLLOWS = 0.95  # A rank correlation that marks one field as computed from another.
+
+OVERWRITTEN = "closing overwrites it, and no history shows what it held before"
+_PLAIN = ("value", "values", "count", "total", "average")
+
+
+def find_leaks(past: Past) -> dict[str, str]:
+    """Each suspect field, with the evidence against it."""
+    guard, leaks = _Guard(past), dict[str, str]()
+    for column in past.latest.columns:
+        spec = (
+            past.schema.tables[column.table].fields[column.field] if guard.knows(column) else None
+        )
+        if spec and not spec.keep and column.source not in leaks:
+            if reason := next(filter(None, guard.objections(column)), None):
+                leaks[column.source] = reason
+    return leaks
+
+
+class _Guard:
+    def __init__(self, past: Past) -> None:
+        self._schema, self._table = past.schema, past.latest
+        lives = [past.lives[id] for id in past.latest.ids]
+        self._opened, self._closed = np.array([life[:2] for life in lives]).reshape(-1, 2).T
+        self._won = np.array([life.won is True for life in lives], bool)
+        self._lost = np.array([life.won is False for life in lives], bool)
+        self._ended = self._won | self._lost
+        self._open = ~self._ended
+        # Abandoned deals are losers in all but name, so they are no yardstick.
+        self._live = self._open & ~(past.end - self._opened > stale_after(lives))
+
+    def knows(self, column: Column) -> bool:
+        table = self._schema.tables.get(column.table)
+        return table is not None and column.field in table.fields
+
+    def objections(self, column: Column) -> Iterator[str | None]:
+        yield self._by_name(column)
+        yield self._filled_at_close(column)
+        if column.measure not in _PLAIN or not self._table.known(column)[self._ended].any():
+            return
+        yield self._id(column)
+        if column.kind == "number":
+            yield self._from_dates(column)
+        signs = self._signs(column)
+        yield self._gives_away(column, signs)
+        yield self._follows_stage(column, signs)
+        if self._live.sum() >= ENOUGH and self._is_pipeline:
+            yield from (self._unlike_open(signs, won) for won in (True, False))
+        else:
+            yield self._never_wrong(column, signs)
+
+    def _by_name(self, column: Column) -> str | None:
+        roles, outcome, name = self._schema.roles, self._schema.outcome, column.field
+        if column.table != DEAL:
+            return None
+        if name in (roles.stage, roles.probability, roles.close_date):
+            return OVERWRITTEN
+        if name in outcome.won or name in outcome.lost:
+            return "it is the outcome"
+        known = (said.IS_WON, said.IS_CLOSED, said.SET_AT_CLOSE, said.FROM_STAGE)
+        if self._is_crm and any(pattern.search(fold(words(name))) for pattern in known):
+            return "a known leak: CRMs set it at the close, or compute it from the stage"
+        return None
+
+    def _filled_at_close(self, column: Column) -> str | None:
+        if column.measure == "empty" or not self._open.any():
+            return None
+        filled = self._table.known(column)
+        closed, open = filled[self._ended].mean(), filled[self._open].mean()
+        if column.measure in (*_PLAIN, "days_since") and open < 0.03 * closed:
+            if closed * self._open.sum() >= 8:
+                return (
+                    f"filled only at close: on {closed:.0%} of closed deals, "
+                    f"and on {open:.0%} of the {self._open.sum():,} open ones"
+                )
+        return None
+
+    def _id(self, column: Column) -> str | None:
+        values = self._table[column][self._table.known(column)]
+        if column.table != DEAL or len(values) < 100 or column.kind not in ("number", "category"):
+            return None
+        distinct = len(set(values))
+        numbered = column.kind == "number" and distinct == len(values) and (values % 1 == 0).all()
+        if numbered and np.ptp(values) < 2 * len(values):
+            return "an id: it numbers the deals"
+        if column.kind == "category" and distinct > 0.95 * len(values):
+            return f"an id: {distinct:,} values on {len(values):,} deals"
+        return None
+
+    def _from_dates(self, column: Column) -> str | None:
+        values, closed = self._table[column], np.where(self._ended, self._closed, np.nan)
+        dates = {
+            "the time from opening to close": closed - self._opened,
+            "the opening date": np.where(self._ended, self._opened, np.nan),
+            "the close date": closed,
+        }
+        for name, date in dates.items():
+            both = ~np.isnan(values) & ~np.isnan(date)
+            if both.sum() >= ENOUGH and np.ptp(values[both]) and np.ptp(date[both]):
+                likeness = abs(np.corrcoef(rankdata(values[both]), rankdata(date[both]))[0, 1])
+                if likeness >= FOLLOWS:
+                    return f"computed from {name} (rank correlation {likeness:.2f})"
+        return None
+
+    def _gives_away(self, column: Column, signs: Any) -> str | None:
+        rows = self._ended
+        scores = [self._telling(signs, won, rows)[rows] * 1.0 for won in (True, False)]
+        if column.kind == "number":
+            scores.append(np.nan_to_num(self._table[column][rows], nan=-np.inf))
+        alone = max(0.5 + abs(auc(score, self._won[rows]) - 0.5) for score in scores)
+        if alone >= GIVEAWAY:
+            return f"by itself it tells won from lost (AUC {alone:.3f})"
+        return None
+
+    def _follows_stage(self, column: Column, signs: Any) -> str | None:
+        """Each stage has one value of it."""
+        if self._stages is None or column.table != DEAL or column.kind == "text":
+            return None
+        counts = (self._stages.T @ signs).toarray()
+        by_stage, by_chance = counts.max(1).sum() / counts.sum(), counts.sum(0).max() / counts.sum()
+        if by_stage >= 0.98 and by_chance <= 0.9:
+            return f"it follows the stage on {by_stage:.0%} of deals, and closing overwrites that"
+        return None
+
+    def _unlike_open(self, signs: Any, won: bool) -> str | None:
+        """Open deals are tomorrow's won and lost, so an honest field looks like a mix of the two.
+
+        One that closing writes is missing its telling values, or has only those.
+        """
+        this, other = (self._won, self._lost) if won else (self._lost, self._won)
+        has, weight = self._telling(signs, won, self._recent), self._days_open * self._recent
+        if not has.any():
+            return None
+        here, there = (np.average(has, weights=weight * rows) for rows in (this, other))
+        expected, seen = np.average(has, weights=weight), has[self._live].mean()
+        error = np.sqrt(expected * (1 - expected) * (1 / self._live.sum() + 1 / self._recent.sum()))
+        near = FAR * (expected - there) + there, here - FAR * (here - expected)
+        if near[0] < seen < near[1] or abs(seen - expected) < SURE * error:
+            return None
+        names = ("won", "lost") if won else ("lost", "won")
+        return (
+            f"it changes at the close: certain values are on {here:.0%} of {names[0]} deals and "
+            f"{there:.0%} of {names[1]} ones, so {expected:.0%} of open deals should have them, "
+            f"and {seen:.0%} do"
+        )
+
+    def _never_wrong(self, column: Column, signs: Any) -> str | None:
+        """With no open deals to vouch for it: a field, or a related record, that only one outcome
+        ever fills or changes."""
+        filled, shared = self._table.known(column), column.table != DEAL
+        for won, name in ((True, "won"), (False, "lost")):
+            this, other = (self._won, self._lost) if won else (self._lost, self._won)
+            if filled[this].sum() >= ENOUGH and filled[other].mean() < 0.01 * filled[this].mean():
+                if filled[this].mean() * other.sum() >= ENOUGH:
+                    return f"filled only on {name} deals"
+            if shared and column.kind == "category" and not won:
+                has = self._telling(signs, won, self._ended)
+                if has[this].mean() > 0.2 and has[other].mean() < 0.01:
+                    return f"winning changes it: {has[this].mean():.0%} of lost deals have values that no won deal has"
+        return None
+
+    def _telling(self, signs: Any, won: bool, rows: Flags) -> Flags:
+        """The deals that have a value which, among `rows`, goes with one outcome."""
+        this, other = (self._won, self._lost) if won else (self._lost, self._won)
+        with_this, with_other = signs.T @ (this & rows), signs.T @ (other & rows)
+        rate, count = (this & rows).sum() / max(rows.sum(), 1), with_this + with_other
+        sure = with_this - rate * count > SURE * np.sqrt(count * rate * (1 - rate))
+        lopsided = with_this * (1 - rate) >= LOPSIDED * with_other * rate
+        has: Flags = signs @ (sure & lopsided) > 0
+        return has
+
+    def _signs(self, column: Column) -> Any:
+        """A matrix of deals by what they hold: a range, a category, a word, or nothing."""
+        values, known = self._table[column], self._table.known(column)
+        if column.kind == "number":
+            edges = np.unique(np.quantile(values[known], np.linspace(0, 1, 17), method="lower"))
+            # An edge has a range to itself, so a much used value such as 0 stands alone.
+            place = np.searchsorted(edges, values) + np.searchsorted(edges, values, "right")
+            return _one_hot(np.where(known, place + 1, 0))
+        encoder = Encoder.fit([column], [values])  # type: ignore[list-item]
+        held = encoder.matrix(encoder.encode([values], len(values)))[:, 1:]  # type: ignore[list-item]
+        return sparse.hstack([sparse.csr_matrix(~known[:, None] * 1.0), held]).tocsr()
+
+    @cached_property
+    def _stages(self) -> Any:
+        for column in self._table.columns:
+            if (column.source, column.measure) == (self._schema.roles.stage, "value"):
+                return self._signs(column)
+        return None
+
+    @cached_property
+    def _recent(self) -> Flags:
+        """The closed deals most like today's: products, prices and habits drift."""
+        order = np.argsort(np.where(self._ended, np.nan_to_num(self._closed), -np.inf))
+        count = self._ended.sum()
+        if not np.isnan(self._closed).any():
+            count = min(count, max(count // 2, 2000))
+        return np.isin(np.arange(len(order)), order[len(order) - count :])
+
+    @cached_property
+    def _days_open(self) -> Floats:
+        """Slow deals fill more of a pipeline than quick ones."""
+        days = np.where(self._ended, self._closed - self._opened, np.nan)
+        return np.ones(len(days)) if np.isnan(days[self._ended]).any() else np.fmax(days, 1)
+
+    @cached_property
+    def _is_crm(self) -> bool:
+        roles = self._schema.roles
+        return bool(self._schema.crm or roles.stage or roles.created or roles.close_date)
+
+    @cached_property
+    def _is_pipeline(self) -> bool:
+        """In a flat table, rows that are neither won nor lost may be further classes instead."""
+        fields = self._schema.outcome.won | self._schema.outcome.lost
+        columns = [c for c in self._table.columns if c.source in fields and c.measure == "value"]
+        labels = {label for column in columns for label in self._table[column][self._open]}
+        return self._is_crm or any(
+            label is None or label != label or _OPEN.search(fold(str(label))) for label in labels
+        )
+
+
+_OPEN = said.having("open", "pending", "active", "progress", "ongoing", "new", "pipeline")
+
+
+def _one_hot(codes: Any) -> Any:
+    return sparse.csr_matrix((np.ones(len(codes)), codes, np.arange(len(codes) + 1)))

@@ -1,0 +1,71 @@
+"""The report: one self-contained HTML page."""
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+import numpy as np
+
+from oppscore.scoring.model import Model
+from oppscore.training import charts
+from oppscore.training.metrics import Band, Outcomes
+from oppscore.training.study import Study
+from oppscore.training.table import Floats
+from oppscore.training.verdict import RIVALS
+
+_POINTS = 120  # On a curve.
+
+
+def render(model: Model, study: Study, grades: tuple[int, int, int]) -> str:
+    pages = Environment(
+        loader=PackageLoader("oppscore.training", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters["f"] = format
+    outcomes, probability = study.trial.outcomes, study.trial.probability
+    bands, predictions = outcomes.bands(probability), study.evidence.predictions
+    curves = {
+        n: _roc(outcomes, predictions[n])
+        for n in ("model", "logistic", "stage")
+        if n in predictions
+    }
+    return pages.get_template("report.html.j2").render(
+        model=model,
+        study=study,
+        counts=study.counts,
+        rivals=RIVALS,
+        rate=outcomes.rate,
+        bands=bands,
+        roc=charts.roc(curves),
+        calibration=charts.calibration(bands),
+        lift=charts.lift(bands, outcomes.rate),
+        powers=charts.powers(study.evidence.fields),
+        grades=_by_grade(outcomes, probability, grades),
+        confusion=[
+            [
+                outcomes.mean((outcomes.won == won) & ((probability >= 0.5) == said))
+                for said in (1, 0)
+            ]
+            for won in (True, False)
+        ],
+        hidden={
+            source: reason
+            for source, reason in study.examples.leaks.items()
+            if source not in study.left_out and (study.examples.final & study.examples.ended).any()
+        },
+    )
+
+
+def _roc(outcomes: Outcomes, scores: Floats) -> list[tuple[float, float]]:
+    ranks = np.unique(-scores, return_inverse=True)[1]
+    sides = (~outcomes.won, outcomes.won)
+    lost, won = (np.cumsum(np.bincount(ranks, outcomes.weight * side)) for side in sides)
+    some = np.unique(np.linspace(0, len(won) - 1, _POINTS).astype(int))
+    return [(0, 0), *zip(lost[some] / lost[-1], won[some] / won[-1], strict=True)]
+
+
+def _by_grade(outcomes: Outcomes, probability: Floats, lowest: tuple[int, ...]) -> dict[str, Band]:
+    grade = sum(np.rint(probability * 100) < score for score in lowest)
+    found = {letter: np.asarray(grade == place) for place, letter in enumerate("ABCD")}
+    return {name: outcomes.band(probability, rows) for name, rows in found.items() if rows.any()}

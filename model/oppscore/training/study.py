@@ -1,0 +1,99 @@
+"""Everything that training found out, for the model's card and for its report."""
+
+from dataclasses import asdict, dataclass
+from math import isfinite
+from typing import Any
+
+import numpy as np
+
+from oppscore.training.evidence import Evidence
+from oppscore.training.examples import Examples
+from oppscore.training.lives import moment
+from oppscore.training.past import Past
+from oppscore.training.trial import Trial
+from oppscore.training.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class Study:
+    past: Past
+    examples: Examples
+    left_out: dict[str, str]
+    trial: Trial
+    evidence: Evidence
+    verdict: Verdict
+
+    @property
+    def counts(self) -> dict[str, int]:
+        lives, examples = self.past.lives.values(), self.examples
+        stale = self.past.end - examples.stale_after
+        return {
+            "won": sum(life.won is True for life in lives),
+            "lost": sum(life.won is False for life in lives),
+            "open": sum(life.won is None for life in lives),
+            "stale": sum(life.won is None and life.opened < stale for life in lives),
+            "born_closed": sum(life.closed <= life.opened for life in lives),
+            "with_history": len(np.unique(examples.deal[examples.ended & ~examples.final])),
+            "final_only": int((examples.ended & examples.final).sum()),
+            "tested": self.trial.outcomes.deals,
+        }
+
+    @property
+    def method(self) -> str:
+        if self.trial.cut is None:
+            return "cross-validation, with duplicates kept together"
+        return (
+            f"a split by time: it learnt from deals closed before "
+            f"{moment(self.trial.cut):%Y-%m-%d}, and was tested on the pipeline from then on"
+        )
+
+    @property
+    def cautions(self) -> list[str]:
+        counts, cautions = self.counts, []
+        if not counts["with_history"] and self.past.schema.roles.stage:
+            cautions.append(
+                "There is no usable history, so the model learnt from deals as they stood after "
+                "closing. It cannot use stage, age or the close date, a score will not move as a "
+                "deal advances, and the figures may flatter it. Add a [[history]], or keep "
+                "snapshots."
+            )
+        if counts["stale"] > 0.2 * counts["open"]:
+            cautions.append(
+                f"{counts['stale']:,} of the {counts['open']:,} open deals are over "
+                f"{self.examples.stale_after:,.0f} days old, an age by which 95% of closed deals "
+                "had closed. If they are dead, close them as lost: until then scores run high."
+            )
+        for link, unmatched in self.past.unmatched.items():
+            cautions.append(
+                f"{sum(unmatched.values()):,} records have a `{link}` that matches nothing, "
+                f"such as {max(sorted(unmatched), key=unmatched.__getitem__)[:40]!r}."
+            )
+        return cautions
+
+    def summary(self) -> dict[str, Any]:
+        """As JSON, and small."""
+        model, *rivals = self.evidence.figures.items()
+        closings = [life.closed for life in self.past.lives.values() if isfinite(life.closed)]
+        summary = {
+            "signal": self.verdict.signal,
+            "verdict": self.verdict.text,
+            "cautions": self.cautions,
+            "method": self.method,
+            "metrics": {n: v for n, v in model[1]._asdict().items() if not n.startswith("gain")},
+            "baselines": {name: figures._asdict() for name, figures in rivals},
+            "weak_auc": {power.source: power.weak_auc for power in self.evidence.fields},
+            "left_out": self.left_out,
+            "shortlist_cut": sorted(self.trial.tuning.shortlist.cut),
+            "parameters": asdict(self.trial.tuning.parameters),
+            "deals": self.counts,
+            "seen_until": moment(max(closings)).isoformat() if closings else None,
+        }
+        return dict(_rounded(summary))
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _rounded(part) for name, part in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_rounded, value))
+    return round(float(value), 4) if isinstance(value, float) else value

@@ -1,0 +1,79 @@
+"""Whether the model has learnt anything, in plain words."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from oppscore.training.baselines import base_rate
+from oppscore.training.data import tested
+from oppscore.training.evidence import Evidence
+from oppscore.training.trial import Trial
+
+WEAK, GOOD, SUSPICIOUS = 0.65, 0.75, 0.97
+
+RIVALS = {
+    "model": "this model",
+    "base_rate": "the base rate",
+    "best_column": "the best single field",
+    "logistic": "logistic regression",
+    "stage": "the win rate by stage",
+    "seller": "the seller's own probability",
+}
+
+
+class Verdict(NamedTuple):
+    signal: Literal["weak", "fair", "good"]
+    learnt: bool  # If not, the model in service gives every deal the base rate.
+    text: str
+
+
+def judge(trial: Trial, evidence: Evidence) -> Verdict:
+    model = evidence.figures["model"]
+    low, high = model.auc_interval
+    measured = f"AUC {model.auc:.2f}, between {low:.2f} and {high:.2f}"
+    if not _has_learnt(trial, evidence):
+        return Verdict(
+            "weak",
+            False,
+            f"The signal is weak: on deals it had not seen, the model did no better than the base "
+            f"rate ({measured}). So every deal gets the base rate, and no drivers.",
+        )
+    signal: Literal["weak", "fair", "good"]
+    signal = "weak" if model.auc < WEAK else "fair" if model.auc < GOOD else "good"
+    text = (
+        f"The signal is {signal}: on deals it had not seen, the model put a won deal above a lost "
+        f"one {model.auc:.0%} of the time ({measured}). {_against_rivals(evidence)}"
+    )
+    if model.auc >= SUSPICIOUS:
+        text += " Few real pipelines are so predictable: check that the top fields are known early."
+    return Verdict(signal, True, text)
+
+
+def _has_learnt(trial: Trial, evidence: Evidence) -> bool:
+    if evidence.figures["base_rate"].gain_interval[0] > 0:
+        return True
+    if trial.cut is None:
+        return False
+    # A small test proves nothing either way. Then clear validation counts, unless it is refuted.
+    folds, probability = trial.tuning.folds, expit(trial.tuning.validation.margins)
+    constant = np.concatenate([base_rate(fold) for fold in folds])
+    gain, error = tested(folds).gain(probability, over=constant)
+    auc = tested(folds).auc(probability)
+    return (
+        gain > 3 * error and auc >= 0.6 and evidence.figures["model"].auc_interval[1] >= auc - 0.03
+    )
+
+
+def _against_rivals(evidence: Evidence) -> str:
+    standings: dict[str, list[str]] = {"beats": [], "is level with": [], "trails": []}
+    for name, figures in list(evidence.figures.items())[1:]:
+        low, high = figures.gain_interval
+        standings["beats" if low > 0 else "trails" if high < 0 else "is level with"].append(
+            RIVALS[name]
+        )
+    return " ".join(f"It {verb} {_listed(names)}." for verb, names in standings.items() if names)
+
+
+def _listed(names: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
