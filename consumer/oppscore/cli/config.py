@@ -2,9 +2,9 @@
 
 import tomllib
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from oppscore.base import Section, UserError, describe
@@ -33,6 +33,15 @@ class Settings(Section):
 
 class Config(Schema, Settings):
     """The whole file."""
+
+    @model_validator(mode="after")
+    def _ignore_own_scores(self) -> Self:
+        """A score written back to the CRM returns as a field. It must never become a feature."""
+        for part, name in self.writeback.fields.items():
+            if part != "id" and (field := self.deal.fields.get(name)):
+                update = {"exclude": "oppscore writes it", "keep": False}
+                self.deal.fields[name] = field.model_copy(update=update)
+        return self
 
 
 class _Environment(BaseSettings, Settings):

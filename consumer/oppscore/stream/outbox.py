@@ -51,7 +51,7 @@ class Outbox:
             # Records arrive in any order at first. A deal is no better for its account turning up.
             if len(trail) == 1 and trail[0][0] == self.today and type(trigger) is not list:
                 trail = memo[TRAIL] = [[self.today, probability]]
-            score["trend"] = self._trend(trail, probability)
+            score["trend"] = trend(trail, probability, self.today, self.scoring)
         body = orjson.dumps(score)
         digest = crc32(body)
         news = digest != memo[DIGEST] or probability != memo[PROBABILITY]
@@ -79,19 +79,6 @@ class Outbox:
         self.scores.append((id, None))
         return True
 
-    def _trend(self, trail: list[list[Any]], probability: float) -> str:
-        first_day, baseline = trail[0]
-        if len(trail) == 1 and first_day == self.today and baseline == probability:
-            return "new"
-        for day, then in trail:
-            if day > self.today - TREND_DAYS:
-                break
-            baseline = then
-        points = 100 * (probability - baseline)
-        if abs(points) < self.scoring.trend_points:
-            return "steady"
-        return "improving" if points > 0 else "declining"
-
     def _extend(self, trail: list[list[Any]], probability: float) -> None:
         if len(trail) > 1 and trail[-1][0] == self.today:
             trail[-1][1] = probability
@@ -117,3 +104,18 @@ class Outbox:
         memo[WRITTEN] = score["score"]
         self.writebacks.append((id, writeback.message(score, self.writeback)))
         return True
+
+
+def trend(trail: list[list[Any]], probability: float, today: int, settings: ScoringSettings) -> str:
+    """Against the probability of a week ago, or the first one if that is later."""
+    first_day, baseline = trail[0]
+    if len(trail) == 1 and first_day == today and baseline == probability:
+        return "new"
+    for day, then in trail:
+        if day > today - TREND_DAYS:
+            break
+        baseline = then
+    points = 100 * (probability - baseline)
+    if abs(points) < settings.trend_points:
+        return "steady"
+    return "improving" if points > 0 else "declining"

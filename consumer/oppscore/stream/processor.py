@@ -159,8 +159,6 @@ class Processor:
         for event in events:
             if record.merged_into or event.op == "merge":
                 results.follow_ups += record.hand_over(event)
-                if event.op != "merge":
-                    continue
             # An upper bound, since fields are also stored by name with their stamps and history.
             size += 3 * len(orjson.dumps(event.fields)) + 400 * len(event.fields or ())
             if size > MAX_RECORD_BYTES:

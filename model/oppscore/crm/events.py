@@ -41,6 +41,7 @@ class Event(BaseModel):
         None, description="By the CRM's own names. In a patch, absent is unchanged, null cleared."
     )
     into: Id | None = Field(None, description="The id that a merged record continues under.")
+    hops: int = Field(0, ge=0, description="Set by oppscore: merged records it has passed through.")
 
     @classmethod
     def parse(cls, message: bytes) -> "Event":

@@ -15,6 +15,7 @@ from oppscore.crm.events import Event, Op
 FORMAT = 1
 MAX_RECORD_BYTES = 2 << 20
 MAX_HISTORY = 32
+MAX_HOPS = 16
 
 # An event's place in the order: its time in seconds, then its `seq`.
 Stamp = list[float]
@@ -46,6 +47,8 @@ class Record:
 
         Of two events with equal stamps, the later arrival wins.
         """
+        if self.merged_into is not None:
+            return []
         stamp = [event.time.timestamp(), *event.seq] if event.seq else [event.time.timestamp()]
         current = self.whole is None or stamp >= self.whole
         op, fields, changed = event.op, event.fields or {}, []
@@ -63,7 +66,9 @@ class Record:
             for name in tracked:
                 self._observe(name, stamp, fields.get(name))
         elif op == "merge":
-            self.merged_into = event.into
+            self.merged_into, self.deleted, self.whole = event.into, True, stamp
+            self.fields, self.patched, self.history, self.gap = {}, {}, {}, None
+            return changed
         if current and op == "gap":
             self.gap = max(stamp, self.gap or stamp)
         elif current:
@@ -94,14 +99,24 @@ class Record:
             del seen[next((i for i in range(1, MAX_HISTORY) if seen[i][1] == seen[i - 1][1]), 0)]
 
     def hand_over(self, event: Event) -> list[Event]:
-        """What a merged record's successor must be sent: all it knows, then each later event."""
-        if event.op == "merge":
-            return (
-                list(self.events(event.entity, event.into))
-                if event.into and not self.deleted
-                else []
-            )
-        return [] if event.op == "delete" else [event.model_copy(update={"id": self.merged_into})]
+        """What a merged record's successor must be sent: all that it knew, then each later event."""
+        if self.merged_into is None:
+            merging = event.op == "merge" and event.into and not self.deleted
+            return list(self.events(event.entity, event.into or "")) if merging else []
+        # Counting the hops ends the circle that two records merged into each other would make.
+        if event.op in ("delete", "merge") or event.hops >= MAX_HOPS:
+            return []
+        return [event.model_copy(update={"id": self.merged_into, "hops": event.hops + 1})]
+
+    def edited(
+        self, entity: str, fields: dict[str, Any], at: float, tracked: Collection[str]
+    ) -> "Record":
+        """A copy with some fields set at a time, or just after its last change if that is later."""
+        stamps = [self.whole or [at], *self.patched.values()]
+        time = datetime.fromtimestamp(max(at, *(stamp[0] + 0.001 for stamp in stamps)), UTC)
+        copy = Record.load(self.dump())
+        copy.apply(Event(entity=entity, id="copy", op="patch", time=time, fields=fields), tracked)
+        return copy
 
     def events(self, entity: str, id: str) -> Iterator[Event]:
         """Events that rebuild this record's values and history under `id`."""

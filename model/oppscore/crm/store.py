@@ -34,10 +34,17 @@ class Store:
     def apply(self, event: Event) -> Record:
         record = self.get(event.entity, event.id) or Record()
         links = self.links(event.entity, record)
+        follow_ups = record.hand_over(event)
         record.apply(event, self.schema.tracked if event.entity == DEAL else ())
         self.relink(event.entity, event.id, links, self.links(event.entity, record))
         self.write(event.entity, event.id, record.dump())
+        for follow_up in follow_ups:
+            self.apply(follow_up)
         return record
+
+    def apply_all(self, events: Iterable[Event]) -> None:
+        for event in events:
+            self.apply(event)
 
     def put(self, entity: str, id: str, state: bytes | None) -> None:
         """Replace a record with a stored one, or remove it."""

@@ -25,7 +25,7 @@ class Ranking(NamedTuple):
 def typical_effects(kernel: Kernel, encoder: Encoder, sample: Rows) -> NDArray[np.float64]:
     """For each bin, how far its column moves the margin of the sample's deals that fall in it."""
     margins = kernel.margins_by(sample, np.arange(len(encoder.columns), dtype=np.int32))
-    bins = kernel.bins(sample)
+    bins = kernel.run(sample)[1]
     read = bins >= 0
     moved = (margins[:, -1:] - margins)[sample.owners, encoder.column_of[sample.features]]
     counts = np.bincount(bins[read], minlength=kernel.first_bin[-1])

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oppscore.base import Section, UserError
-from oppscore.crm.schema import Schema
+from oppscore.crm.schema import DEAL, Schema
+from oppscore.features.compiled import compiled
 from oppscore.features.encoder import Encoder, Encoding, Rows
 from oppscore.features.facts import Facts
 from oppscore.features.phrases import Phrasebook
@@ -28,7 +29,12 @@ class Calibration(Section):
     intercept: float = 0.0
 
     def __call__(self, margins: NDArray[np.float64]) -> NDArray[np.float64]:
-        return 1 / (1 + np.exp(-np.clip(self.slope * margins + self.intercept, -30, 30)))
+        return _sigmoid(margins, self.slope, self.intercept)
+
+
+@compiled
+def _sigmoid(margins: NDArray[np.float64], slope: float, intercept: float) -> NDArray[np.float64]:
+    return np.reciprocal(1 + np.exp(-slope * margins - intercept))
 
 
 class Card(Section):
@@ -76,14 +82,21 @@ class Model:
     def _phrasebooks(self) -> list[Phrasebook]:
         return [Phrasebook(column) for column in self.card.columns]
 
+    @cached_property
+    def deal_fields(self) -> set[str]:
+        """The deal's own fields that the model reads, or follows to other tables."""
+        routes = [self.card.crm.route(column.table) for column in self.card.columns]
+        own = {column.field for column in self.card.columns if column.table == DEAL}
+        return own | {route[0].field for route in routes if route and not route[0].backward}
+
     def probabilities(self, rows: Rows) -> NDArray[np.float64]:
         """For each row, its probability without each group in turn, and last as it is."""
         return self.card.calibration(self.kernel.margins(rows))
 
     def rank(self, rows: Rows, limit: int) -> tuple[NDArray[np.float64], Ranking]:
         """Each row's probability, and up to `limit` drivers on each side."""
-        bins = self.kernel.bins(rows)
-        probabilities = self.card.calibration(self.kernel.margins(rows, bins))
+        margins, bins = self.kernel.run(rows)
+        probabilities = self.card.calibration(margins)
         ranked = rank(
             probabilities,
             limit,

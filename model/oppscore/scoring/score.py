@@ -49,3 +49,32 @@ class Score(BaseModel):
     amount: float | None = Field(None, description="At scoring, in the reporting currency.")
     change: float | None = Field(None, description="Since the probability last published.")
     cause: Cause | None = Field(None, description="What set this score off.")
+
+
+class Similar(BaseModel):
+    """Past deals that were most like this one in one group."""
+
+    deals: int
+    win_rate: float
+
+
+class GroupImpact(BaseModel):
+    group: str
+    impact: float
+    values: list[str] = Field(description="What the model knows of the deal in this group.")
+    similar: Similar | None = None
+
+
+class WhatIf(BaseModel):
+    fields: dict[str, Any]
+    before: float | None = Field(description="The probability without these changes.")
+
+
+class Explanation(Score):
+    """A score with every group's impact. After a what-if, all of it describes the changed deal."""
+
+    name: str | None = None
+    groups: list[GroupImpact] = []
+    empty: list[str] = Field([], description="Fields that the model reads and the deal lacks.")
+    base_rate: float | None = Field(None, description="The win rate of past deals.")
+    what_if: WhatIf | None = None

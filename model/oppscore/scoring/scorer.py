@@ -1,13 +1,16 @@
 """Deals in, scores out: the one path that the stream, the commands and the API all take."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from oppscore.crm.records import Record
 from oppscore.crm.schema import DEAL, Schema
 from oppscore.crm.store import Store
-from oppscore.features.facts import Batch
+from oppscore.features.facts import Batch, Facts
+from oppscore.scoring.advice import Adviser
 from oppscore.scoring.model import Model
+from oppscore.scoring.peers import Peers
 from oppscore.scoring.score import Status
 from oppscore.scoring.settings import ScoringSettings
 
@@ -70,7 +73,27 @@ class Scorer:
                 strict=True,
             )
         ]
+        if self._settings.recommendations:
+            for draft, deal in zip(drafts, deals, strict=True):
+                advice = self.recommend(draft["opportunity_id"], deal, today)
+                draft["recommendations"] = advice[: self._settings.recommendations]
         return drafts
+
+    def recommend(self, id: str, deal: Record, today: int) -> list[dict[str, Any]]:
+        """The single changes in the seller's hands that raise the score most, best first."""
+
+        def read(versions: list[Record]) -> Facts:
+            return self.batch([id] * len(versions), versions, today).facts(self.model.card.columns)
+
+        return self._adviser.recommend(deal, read, today)
+
+    @cached_property
+    def peers(self) -> Peers:
+        return Peers(self.model)
+
+    @cached_property
+    def _adviser(self) -> Adviser:
+        return Adviser(self.model, self.peers, self._store.schema)
 
     def unscored(self, id: str, deal: Record, status: Status) -> Draft:
         return {

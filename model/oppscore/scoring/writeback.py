@@ -1,6 +1,9 @@
 """Scores as the flat records that a CRM's loader or a Kafka Connect sink takes."""
 
-from typing import Any
+import csv
+from collections.abc import Iterable
+from itertools import chain, islice
+from typing import Any, TextIO
 
 import orjson
 
@@ -26,8 +29,7 @@ def flat(score: Draft, settings: WritebackSettings) -> dict[str, Any]:
         score["trend"],
         _reasons(score),
     )
-    names: dict[Any, str] = settings.fields
-    return {names.get(part, part): value for part, value in zip(PARTS, values, strict=True)}
+    return dict(zip(_names(settings), values, strict=True))
 
 
 def message(score: Draft, settings: WritebackSettings) -> bytes:
@@ -39,6 +41,24 @@ def message(score: Draft, settings: WritebackSettings) -> bytes:
         for part, name in zip(PARTS, record, strict=True)
     ]
     return orjson.dumps({"schema": {"type": "struct", "fields": fields}, "payload": record})
+
+
+def write_csv(scores: Iterable[Draft], settings: WritebackSettings, file: TextIO) -> None:
+    writer = csv.writer(file, lineterminator="\n")
+    scores = iter(scores)
+    first = list(islice(scores, 1))  # A file that is refused must not leave a header behind.
+    writer.writerow(map(_inert, _names(settings)))
+    writer.writerows(map(_inert, flat(score, settings).values()) for score in chain(first, scores))
+
+
+def _inert(cell: Any) -> Any:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip()[:1] in tuple("=+-@") else cell
+
+
+def _names(settings: WritebackSettings) -> list[str]:
+    names: dict[Any, str] = settings.fields
+    return [names.get(part, part) for part in PARTS]
 
 
 def _reasons(score: Draft) -> str | None:

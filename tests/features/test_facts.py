@@ -1,0 +1,93 @@
+import pytest
+
+from oppscore.crm.records import Record
+from oppscore.features.columns import offered_columns
+from oppscore.features.phrases import phrase
+from tests.shop import SCHEMA, event, facts_of, store_of
+
+LIFE = [
+    event("upsert", "1", 0, Stage="Qualify", Created="2026-01-01", Close="2026-02-01", Amount=100),
+    event("patch", "1", 10, Close="2026-02-10", Amount=80),
+    event("patch", "1", 19, Stage="Propose", Close="2026-02-05"),
+    event("patch", "1", 30, Stage="PROPOSE", Close="2026-02-20", Amount=150, Account="A"),
+]
+
+
+def test_a_deal_s_path_gives_its_derived_features():
+    facts = facts_of(store_of(*LIFE), "1")
+    assert (facts["Created"], facts["Stage:days_in_stage"]) == (60, 41)
+    assert (facts["Close"], facts["Close:pushes"]) == (-10, 2)
+    assert (facts["Amount"], facts["Amount:changes"], facts["Amount:growth"]) == (150, 2, 50)
+
+
+def test_time_in_stage_is_unknown_for_a_deal_first_seen_in_mid_life():
+    store = store_of(event("upsert", "1", 30, Stage="Propose", Created="2026-01-01"))
+    assert facts_of(store, "1")["Stage:days_in_stage"] is None
+
+
+def test_enrichment_follows_links_both_ways_and_over_several_hops():
+    store = store_of(
+        *LIFE,
+        event("upsert", "A", entity="account", Staff=12, Region="R"),
+        event("upsert", "R", entity="region", Market="up"),
+        event("upsert", "1", entity="lead", Deal="1", Source="Web"),
+        event("upsert", "P", entity="product", Family="Tools"),
+        event("upsert", "a", entity="line_item", Deal="1", Quantity=2, Product="P"),
+        event("upsert", "b", entity="line_item", Deal="1", Quantity=4, Product="unknown"),
+        event("upsert", "c", entity="line_item", Deal="1", Quantity=50),
+        event("delete", "c", 1, entity="line_item"),
+    )
+    facts = facts_of(store, "1")
+    assert (facts["account.Staff"], facts["region.Market"], facts["lead.Source"]) == (
+        12,
+        "up",
+        "Web",
+    )
+    assert facts["line_item.Deal:count"] == 2
+    assert (facts["line_item.Quantity:total"], facts["line_item.Quantity:average"]) == (6, 3)
+    assert facts["product.Family"] == ("Tools",)
+    assert (
+        list(store.deals_using("region", "R")) == list(store.deals_using("product", "P")) == ["1"]
+    )
+    assert store.unmatched() == {"line_item.Product": {"unknown": 1}}
+
+
+def test_a_deal_without_related_records_has_missing_features():
+    facts = facts_of(store_of(*LIFE), "1")
+    assert {value for name, value in facts.items() if "." in name} == {None}
+
+
+def test_money_is_converted_to_the_reporting_currency():
+    assert facts_of(store_of(event("upsert", "1", Amount=10, Currency="eur")), "1")["Amount"] == 20
+
+
+def test_values_stored_before_their_field_was_declared_are_typed_on_reading():
+    store = store_of()
+    fields = {"Discount": "7", "Demo": True, "Amount": {"x": 1}, "Close": "soon", "Tags": "b;a"}
+    store.put("opportunity", "1", Record(fields, [0]).dump())
+    facts = facts_of(store, "1")
+    assert [facts[name] for name in fields] == [7, "true", None, None, ("a", "b")]
+
+
+def test_the_modified_time_is_no_feature():
+    assert "Modified" not in facts_of(store_of(*LIFE), "1")
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "words"),
+    [
+        ("account.Staff", 1200.0, "Staff: 1,200"),
+        ("Discount", 0.095, "Discount: 0.095"),
+        ("Demo", "true", "Demo: yes"),
+        ("Close:pushes", 2, "Close date moved 2 times"),
+        ("Close", -1, "1 day overdue"),
+        ("Close", 12, "Due to close in 12 days"),
+        ("Stage:days_in_stage", 41, "41 days in stage"),
+        ("Amount:growth", -20, "Amount down 20%"),
+        ("line_item.Deal:count", 3, "3 line items"),
+        ("Notes", "Call Sam on 555-0100", "Wording of notes"),
+    ],
+)
+def test_facts_read_as_a_seller_would_say_them(name, value, words):
+    column = next(column for column in offered_columns(SCHEMA) if column.name == name)
+    assert phrase(column, value) == words
