@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import xgboost
 from scipy import sparse
 
 from oppscore.scoring.trees import MAX_LEAVES
+from oppscore.training.calibration import rescaled
 from oppscore.training.data import Data, Fold, tested
 from oppscore.training.settings import TrainingSettings
 from oppscore.training.table import Floats
@@ -50,13 +52,14 @@ def validate(folds: list[Fold], parameters: Parameters, settings: TrainingSettin
     """Grow a forest for each fold, in step, for as long as their pooled loss falls."""
     outcomes, alone = tested(folds), len(folds) == 1
     best = Validation(np.inf, 0, np.empty(0), [])
-    with ThreadPoolExecutor(_CORES) as pool:
-        growths = list(
-            pool.map(lambda f: _Growth(f.train, parameters, settings, alone, f.test), folds)
-        )
+    growths = [_Growth(fold.train, parameters, settings, alone, fold.test) for fold in folds]
+    with ExitStack() as stack:
+        # XGBoost keeps a forest's running predictions by thread, so each stays on its own.
+        threads = [stack.enter_context(ThreadPoolExecutor(1)) for _ in folds]
         for trees in range(STRIDE, settings.max_trees + 1, STRIDE):
-            margins = np.concatenate(list(pool.map(_Growth.stride, growths)))
-            if (loss := outcomes.margin_loss(margins)) < best.loss - 5e-5:
+            strides = [thread.submit(g.stride) for thread, g in zip(threads, growths, strict=True)]
+            margins = np.concatenate([stride.result() for stride in strides])
+            if (loss := outcomes.margin_loss(rescaled(margins, outcomes))) < best.loss - 5e-5:
                 best = Validation(loss, trees, margins, [])
             elif trees >= best.trees + PATIENCE * STRIDE:
                 break

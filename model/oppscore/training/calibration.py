@@ -1,7 +1,7 @@
 """Fitting the sigmoid that turns margins into probabilities."""
 
 import numpy as np
-from scipy.optimize import brentq, minimize
+from scipy.optimize import brentq
 from scipy.special import expit
 
 from oppscore.scoring.model import Calibration
@@ -11,15 +11,30 @@ from oppscore.training.table import Floats
 
 def slope_of(margins: Floats, outcomes: Outcomes, prior: float = 1, doubt: float = 0.3) -> float:
     """How far held-out margins can be believed. A few deals leave it near `prior`."""
-    centred, deals = margins - outcomes.mean(margins), outcomes.deals
+    return round(max(float(_line(margins, outcomes, prior, doubt)[0]), 0), 4)
 
-    def cost(point: Floats) -> float:
-        signed = (point[0] * centred + point[1]) * np.where(outcomes.won, -1, 1)
-        return (
-            outcomes.mean(np.logaddexp(0, signed)) + ((point[0] - prior) / doubt) ** 2 / 2 / deals
-        )
 
-    return round(float(minimize(cost, [prior, 0], bounds=[(0, 3), (None, None)]).x[0]), 4)
+def rescaled(margins: Floats, outcomes: Outcomes) -> Floats:
+    """The margins as calibration would leave them, which is how rivals are compared."""
+    slope, intercept = _line(margins, outcomes, 1, 0.3)
+    return np.array(slope * margins + intercept)
+
+
+def _line(margins: Floats, outcomes: Outcomes, prior: float, doubt: float) -> Floats:
+    """Logistic regression on the margin by Newton's method, with a normal prior on the slope."""
+    inputs = np.stack([margins, np.ones(len(margins))])
+    weight = outcomes.weight * outcomes.deals / outcomes.weight.sum()
+    start, stiffness = np.array([prior, 0.0]), np.array([doubt**-2, 0.01])
+    line = start
+    for _ in range(25):
+        probability = expit(line @ inputs)
+        gradient = inputs @ (weight * (probability - outcomes.won)) + stiffness * (line - start)
+        curvature = (inputs * weight * probability * (1 - probability)) @ inputs.T
+        step = np.linalg.solve(curvature + np.diag(stiffness), gradient)
+        line = line - step / max(np.abs(step).max(), 1)
+        if np.abs(step).max() < 1e-4:
+            break
+    return line
 
 
 def calibrated(slope: float, margins: Floats, outcomes: Outcomes) -> Calibration:

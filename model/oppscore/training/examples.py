@@ -16,7 +16,7 @@ from oppscore.training.metrics import Outcomes
 from oppscore.training.past import Past
 from oppscore.training.table import Flags, Floats, Indexes, Table
 
-SETTLED = 0.95  # A cohort has matured when this share of it has closed, or been abandoned.
+SETTLED = 0.9  # A cohort has matured when this share of it has closed, or been abandoned.
 MAX_BOOST = 4  # The most that an outcome may count for, to make up for those not yet known.
 ENOUGH = 25  # Won deals, and lost ones, for history to be worth using.
 
@@ -73,12 +73,10 @@ class Examples:
         weight, time = self.table.weight * known, self.table.time
         for kind in (self.final, ~self.final):
             if (rows := np.flatnonzero(kind & (time < cut))).size:
-                watched = min(cut, self.end) - time[rows]
-                order = np.argsort(watched)
-                sooner = np.concatenate([[0], np.cumsum(self.table.weight[rows[order]])])
-                waited = np.nan_to_num(self.closed[rows] - time[rows], posinf=0)
-                missed = sooner[np.searchsorted(watched[order], waited)] / sooner[-1]
-                weight[rows] /= np.maximum(1 - missed, 1 / MAX_BOOST)
+                seen = _chance_seen(
+                    time[rows], self.closed[rows], self.table.weight[rows], min(cut, self.end)
+                )
+                weight[rows] /= np.maximum(seen, 1 / MAX_BOOST)
         return self._levelled(weight)
 
     def _levelled(self, weight: Floats) -> Floats:
@@ -108,6 +106,28 @@ class Examples:
             if len(cohort) and np.average(settled[cohort], weights=weight[cohort]) >= SETTLED:
                 until = time[cohort[-1]]
         return best & self.ended & (time <= until)
+
+
+def _chance_seen(time: Floats, closed: Floats, weight: Floats, cut: float) -> Floats:
+    """For each row, the share of rows that would show an outcome that took as long as its own.
+
+    An export often holds the deals closed since some day. Then its oldest rows are all slow
+    closers, and they make up for those that its newest rows lack.
+    """
+    order = np.argsort(time)
+    totals = np.concatenate([[0], np.cumsum(weight[order])])
+
+    def before(moments: Floats | float) -> Floats:
+        return np.array(totals[np.searchsorted(time[order], moments, "right")])
+
+    first = np.fmax(np.fmin.reduce(closed), time.min())
+    span = totals[-1] - before(first - 1)
+    if not span:
+        return np.ones(len(time))
+    waited = np.nan_to_num(closed - time, posinf=0).clip(0)
+    missed = totals[-1] - before(cut - waited)
+    made_up = before(first + np.minimum(waited, first - time.min())) - before(first)
+    return np.array(np.minimum(1 - (missed - made_up) / span, 1))
 
 
 def examples_of(past: Past) -> Examples:

@@ -14,7 +14,8 @@ from scipy.stats import rankdata
 from oppscore.crm.schema import DEAL
 from oppscore.crm.values import fold
 from oppscore.discovery import vocabulary as said
-from oppscore.features.columns import Column, words
+from oppscore.discovery.draft import words
+from oppscore.features.columns import Column
 from oppscore.features.encoder import Encoder
 from oppscore.training.lives import stale_after
 from oppscore.training.metrics import auc
@@ -86,7 +87,7 @@ class _Guard:
         if name in outcome.won or name in outcome.lost:
             return "it is the outcome"
         known = (said.IS_WON, said.IS_CLOSED, said.SET_AT_CLOSE, said.FROM_STAGE)
-        if self._is_crm and any(pattern.search(fold(words(name))) for pattern in known):
+        if self._is_crm and any(pattern.search(words(name)) for pattern in known):
             return "a known leak: CRMs set it at the close, or compute it from the stage"
         return None
 

@@ -25,7 +25,7 @@ class Outcomes(NamedTuple):
 
     @property
     def deals(self) -> int:
-        return len(np.unique(self.deal))
+        return int(np.count_nonzero(np.bincount(self.deal)))
 
     @property
     def fewest(self) -> int:

@@ -23,6 +23,7 @@ from oppscore.training.table import Table, key
 ROWS_A_DEAL = 3  # On average. More add little, since a deal's rows share one outcome.
 MAX_ROWS = 60_000  # Above this a deal gets fewer rows, but never none.
 _BATCH = 10_000
+_SHARED = 5  # Days.
 
 Snapshots = Iterable[tuple[datetime, Store]]
 
@@ -99,7 +100,9 @@ def _replayed(
         if span := spans[id]:
             count, phase = max(round(len(span) / step), 1), random.random()
             weights[id] = len(span) / count
-            for day in {span[floor((n + phase) * weights[id])] for n in range(count)}:
+            # Long deals share their days, since a batch costs much the same whatever its size.
+            some = span[-span.start % _SHARED :: _SHARED] if weights[id] >= _SHARED else span
+            for day in {some[floor((n + phase) * len(some) / count)] for n in range(count)}:
                 wanted[day].append(id)
     for day, ids, batch in replay.batches(wanted):
         yield Table.of(columns, batch.facts(columns), ids, day + 1, [weights[id] for id in ids])
