@@ -14,6 +14,7 @@ from oppscore.sources.formats import decoder
 from oppscore.sources.settings import Source
 from tests.sources import encoders, registry
 from tests.sources.harness import NOON, raw
+from tests.sources.history import Step
 
 SIZES = (4, 40, 400)  # Fields in the record, all of them set by the message.
 SAMPLES = 7
@@ -36,7 +37,7 @@ def crm_with(size):
     toml += "".join(f'{name} = {{ type = "{type}" }}\n' for name, type in types.items())
     fields = {name: VALUES[type] for name, type in types.items()}
     crm = SimpleNamespace(toml=toml, schema=Schema.model_validate(tomllib.loads(toml)))
-    return crm, encoders.Step(DEAL, "O-1", "patch", fields, fields, NOON, 1)
+    return crm, Step(DEAL, "O-1", "patch", fields, fields, NOON, 1)
 
 
 class Events(encoders.Encoder):

@@ -5,59 +5,16 @@ from base64 import b64encode
 from datetime import UTC, datetime
 from functools import cache
 from random import Random
-from typing import NamedTuple
 from uuid import NAMESPACE_OID, uuid5
 
-from oppscore.crm.events import Event
 from oppscore.crm.ids import long_salesforce_id
 from oppscore.crm.schema import DEAL, Schema
 from tests.sources import samples
 from tests.sources.harness import raw
+from tests.sources.history import HOUR
 from tests.sources.registry import avro, record
 
-HOUR = 3_600_000
 DAY = 24 * HOUR
-
-
-class Step(NamedTuple):
-    """A change as the CRM made it. Times are whole hours, so that many tie."""
-
-    entity: str
-    id: str
-    op: str
-    changed: dict
-    row: dict  # After the change; for a delete, before it.
-    ms: int
-    order: int
-
-    def event(self):
-        time = datetime.fromtimestamp((self.ms + self.order) / 1000, UTC)
-        fields = None if self.op == "delete" else self.changed
-        return Event(entity=self.entity, id=self.id, op=self.op, time=time, fields=fields)
-
-
-def history(crm):
-    """The simulation's changes in their true order, with some slips, clearings and deletes."""
-    random, rows, steps = Random(0), {}, []
-
-    def add(event, op, changed):
-        key, ms = (event.entity, event.id), int(event.time.timestamp() * 1000)
-        if rows.get(key, {}) is not None:
-            row = rows.get(key, {}) | changed
-            rows[key] = None if op == "delete" else row
-            steps.append(Step(*key, op, changed, row, ms - ms % HOUR, len(steps)))
-
-    for event in sorted(crm.events(), key=lambda event: event.time):
-        luck = random.random()
-        if event.entity == DEAL and event.op == "patch" and luck < 0.3:
-            slips = {name: 1.0 for name, value in event.fields.items() if type(value) is float}
-            add(event, "patch", slips | {"DemoDone": None})
-        add(event, event.op, event.fields)
-        if event.entity == DEAL and luck > 0.85:
-            add(event, "patch", {random.choice(["NextStep", "Discount", "DecisionMaker"]): None})
-        if event.entity in ("line_item", "lead", DEAL) and 0.5 < luck < 0.51:
-            add(event, "delete", {})
-    return steps
 
 
 def epoch_ms(iso):

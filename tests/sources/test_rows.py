@@ -108,6 +108,10 @@ def test_long_id_keeps_every_digit():
         ({"id": 1, "updated_at": "last week"}, "ISO 8601"),
         ([1], "holds no row"),
         (PUBSUB, "change event"),
+        (
+            raw({"Id": DEAL, "CreatedDate": None}, headers=(("source.operation", b"UPDATE"),)),
+            "cdc.full.record.on.update=true",
+        ),
         (WITH_SCHEMA, "change event"),
     ],
 )

@@ -8,22 +8,30 @@ import pytest
 
 from oppscore.crm.intake import Intake
 from oppscore.crm.schema import DEAL
+from oppscore.scoring.registry import Registry
 from oppscore.scoring.settings import ScoringSettings, WritebackSettings
 from oppscore.simulation.crm import Simulation
+from oppscore.sources.settings import Source
 from oppscore.stream.processor import Processor
 from oppscore.stream.replay import replay
+from oppscore.stream.service import Service
+from oppscore.stream.settings import StreamSettings
+from oppscore.stream.setup import Setup
 from oppscore.training.settings import QUICK
 from oppscore.training.train import train
-from tests.sources import encoders, registry
+from oppscore.transport.cluster import Cluster
+from oppscore.transport.topics import Topic
+from tests.sources import encoders, registry, samples
 from tests.sources.harness import decode
+from tests.sources.history import history
 
 CRM = Simulation(deals=80, days=80, seed=1)
-HISTORY = encoders.history(CRM)
+HISTORY = history(CRM)
 
 
 @cache
 def model():
-    past = Simulation(deals=600, seed=2)
+    past = Simulation(deals=400, seed=2)
     return train(past.schema, past.events(), QUICK)
 
 
@@ -82,3 +90,41 @@ def test_avro_gives_the_same_scores():
     with registry.running() as server:
         encoder = encoders.DebeziumAvro(CRM, server)
         assert scores_through(encoder) == expected(encoder)
+
+
+def test_merged_hubspot_deal_keeps_its_score_under_the_new_id():
+    encoder = encoders.HubSpot(CRM)
+    scores = expected(encoder)
+    primary, other, *_ = (id for id, (status, *_) in scores.items() if status == "scored")
+    merge = samples.MERGE | {"primaryObjectId": primary, "mergedObjectIds": [other]}
+    messages = delivered(encoder)
+    lines = {
+        step.id
+        for step in HISTORY
+        if step.entity == "line_item" and str(encoder.id(step.row["OpportunityId"])) == primary
+    }
+    relinked = [
+        samples.association("LINE_ITEM_TO_DEAL", encoder.id(id), 41000000009) for id in lines
+    ]
+    messages.insert(len(messages) // 2, [merge, *relinked])
+    merged = final_scores(encoder.schema, decode("hubspot", *messages, schema=encoder.schema))
+    assert merged.keys() == scores.keys() - {primary, other} | {"41000000009"}
+    assert merged["41000000009"] == scores[primary]
+
+
+@pytest.mark.broker
+def test_raw_topic_with_random_keys_gives_the_same_scores(kafka_settings, tmp_path):
+    encoder, random = encoders.HubSpot(CRM), Random(0)
+    webhooks = Topic(f"{kafka_settings.prefix}-webhooks", {"cleanup.policy": "delete"})
+    models = Registry(str(tmp_path))
+    models.add(model())
+    models.promote(model().id)
+    sources = (Source(topic=webhooks.name, format="hubspot"),)
+    stream = StreamSettings(http_port=0)
+    setup = Setup(encoder.schema, models, kafka_settings, sources, stream, as_of=CRM.now)
+    with Cluster(kafka_settings) as cluster:
+        cluster.write(webhooks, [(str(random.random()), it.value) for it in delivered(encoder)])
+        Service(setup).run(until_idle=True)
+        scores = cluster.latest(cluster.topics.scores)
+        assert cluster.latest(cluster.topics.dead_letters) == {}
+    assert {id: essence(score) for id, score in scores.items()} == expected(encoder)

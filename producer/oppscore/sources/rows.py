@@ -75,6 +75,12 @@ class Rows(RowFormat):
             type(row.get("properties")) is dict and "hs_object_id" in row["properties"]
         ):  # HubSpot's.
             row |= row.pop("properties")
+        # Source V2 writes null for each unchanged field, unless it is told to fetch the record.
+        if wrapper.action == "update" and row.get("CreatedDate", "") is None:
+            raise BadEventError(
+                "The update holds only the changed fields, so a cleared one looks unchanged. "
+                "Set cdc.full.record.on.update=true on the connector."
+            )
         if "ChangeEventHeader" in row or row.keys() >= {"op", "after"}:
             raise BadEventError(
                 "The message is a change event, not a row. "
