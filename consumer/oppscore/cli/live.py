@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 import orjson
 from pydantic import ValidationError
@@ -12,6 +13,7 @@ from rich.text import Text
 
 from oppscore.base import describe
 from oppscore.cli.board import Board
+from oppscore.cli.figures import figure
 from oppscore.cli.options import printable, say
 from oppscore.scoring.score import Cause, Driver, Score
 from oppscore.transport.client import Message
@@ -43,7 +45,11 @@ def update(key: str, value: bytes | None) -> Update:
 def show(batches: Iterable[Sequence[Update]], title: str, console: Console | None = None) -> None:
     """Follow batches of scores until they end. An empty batch lets the view catch up."""
     console = console or Console(highlight=False)
+    # The first batch may be slow to come, and must be free to speak or fail meanwhile.
+    batches = iter(batches)
+    batches = chain([next(batches, [])], batches)
     if not console.is_interactive:
+        console.file.write("deal\tscore\tmove\tamount\tcause\thelps most\thurts most\n")
         for batch in batches:
             console.file.writelines(f"{line(*update)}\n" for update in batch)
             console.file.flush()
@@ -66,10 +72,10 @@ def _frames(batches: Iterable[Sequence[Update]]) -> Iterator[Board]:
 
 
 def line(id: str, score: Score | None) -> str:
-    """One score as tab-separated columns: deal, score, move, amount, cause, help and harm."""
+    """One score as tab-separated columns."""
     cells = [id, "deleted"]
     if score is not None:
-        parts = _grade(score), _move(score), _money(score.amount), _cause(score.cause)
+        parts = _grade(score), _move(score), figure(score.amount), _cause(score.cause)
         drivers = _driver(score.positive), _driver(score.negative)
         cells[1:] = [str(part).strip() for part in (*parts, *drivers)]
     return "\t".join(map(printable, cells))
@@ -107,7 +113,7 @@ def render(board: Board, title: str, height: int) -> Group:
 def _headline(board: Board, title: str) -> Text:
     facts = [f"{len(board.open):,} open"]
     if expected := board.expected:
-        facts.append(f"{_money(expected)} expected")
+        facts.append(f"{figure(expected)} expected")
     facts += [f"{board.closed['won']:,} won", f"{board.closed['lost']:,} lost"]
     summary = ", ".join(facts) if board.seen else "waiting for scores"
     return Text.assemble(
@@ -132,7 +138,7 @@ def _table(name: str, *reasons: str) -> Table:
 
 def _lead(score: Score) -> tuple[Text, ...]:
     id = Text(printable(score.opportunity_id))
-    return id, _grade(score), _move(score), Text(_money(score.amount))
+    return id, _grade(score), _move(score), Text(figure(score.amount))
 
 
 def _grade(score: Score) -> Text:
@@ -167,14 +173,3 @@ def _cause(cause: Cause | None) -> Text:
         "model": "a new model",
     }
     return Text(printable(words[cause.kind]))
-
-
-def _money(amount: float | None) -> str:
-    """Three figures at most: 950, 48.2k, 1.25M."""
-    if amount is None:
-        return ""
-    rounded = float(f"{amount:.3g}")
-    for power, unit in ((12, "T"), (9, "B"), (6, "M"), (3, "k")):
-        if abs(rounded) >= 10**power:
-            return f"{rounded / 10**power:g}{unit}"
-    return f"{rounded:g}"

@@ -1,0 +1,44 @@
+"""`oppscore demo`."""
+
+from contextlib import closing, suppress
+from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
+
+from oppscore.cli.options import DEFAULT_CONFIG, ConfigPath, say
+
+DEALS = 2500
+RATE = 25
+
+_THROUGH_KAFKA = """
+To run the same through Kafka (in a checkout, `make kafka PORT=9092` starts one):
+  oppscore demo --bootstrap-servers 127.0.0.1:9092"""
+_YOUR_OWN = """
+To score your own CRM's exports:
+  oppscore init FOLDER && oppscore train && oppscore score"""
+
+
+def demo(
+    seconds: Annotated[float, typer.Option(min=0, max=86_400, help="How long to stream.")] = 10,
+    bootstrap_servers: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Run it through these Kafka brokers.")
+    ] = None,
+    config: ConfigPath = DEFAULT_CONFIG,
+) -> None:
+    """Simulate a CRM, train on it, and show its scores change. It leaves nothing behind."""
+    say(f"Simulating a CRM of {DEALS:,} deals, and training on its history...")
+    from oppscore.cli.config import load_settings
+    from oppscore.cli.live import show
+    from oppscore.cli.rehearsal import in_process, through_kafka
+    from oppscore.simulation.crm import Simulation
+
+    crm = Simulation(DEALS, now=datetime.now(UTC).replace(microsecond=0))
+    count = round(RATE * seconds)
+    if bootstrap_servers:
+        batches = through_kafka(crm, RATE, count, load_settings(config, bootstrap_servers).kafka)
+    else:
+        batches = in_process(crm, RATE, count)
+    with suppress(KeyboardInterrupt), closing(batches):
+        show(batches, "oppscore demo")
+    say(_YOUR_OWN if bootstrap_servers else _THROUGH_KAFKA + "\n" + _YOUR_OWN)

@@ -1,0 +1,1 @@
+"""What the open pipeline will win within a horizon."""

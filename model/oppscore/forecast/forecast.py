@@ -1,0 +1,141 @@
+"""What the open deals will win within a horizon, and how such forecasts have fared."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import UTC, date, datetime
+from difflib import get_close_matches
+
+import numpy as np
+from pydantic import BaseModel, Field
+from threadpoolctl import threadpool_limits
+
+from oppscore.base import UserError
+from oppscore.crm.events import Event
+from oppscore.crm.schema import DEAL, Schema
+from oppscore.crm.values import day_of, fold, label
+from oppscore.forecast.backtest import Summary, Trial, judge
+from oppscore.forecast.odds import FEWEST_PERIODS, Odds
+from oppscore.forecast.pipeline import Pipeline, Views
+from oppscore.forecast.totals import Total
+from oppscore.training.lives import moment
+from oppscore.training.settings import TrainingSettings
+
+
+class Part(Total):
+    value: str | None
+
+
+class Backtest(BaseModel):
+    trials: list[Trial]
+    wins: Summary | None
+    amount: Summary | None
+
+
+class Forecast(BaseModel):
+    as_of: date
+    days: int
+    data_ends: date
+    replayed: bool = Field(description="History showed stages and close dates as they stood.")
+    undated: int = Field(description="Open deals left out for having no opening date.")
+    total: Total
+    by: str | None
+    parts: list[Part]
+    backtest: Backtest
+
+
+def forecast(
+    schema: Schema,
+    events: Iterable[Event],
+    settings: TrainingSettings,
+    *,
+    days: int = 30,
+    by: str | None = None,
+    as_of: datetime | None = None,
+    trials: int = 6,
+) -> Forecast:
+    """Without `as_of` it starts today, or at the data's end if that is over a horizon ago."""
+    field = _field(schema, by) if by else None
+    clock = day_of(datetime.now(UTC))
+    pipeline = Pipeline(schema, events, days, clock)
+    today = day_of(as_of) if as_of else clock if clock - pipeline.end <= days else pipeline.end
+    present, odds = pipeline.present(today), Odds(pipeline, pipeline.end, settings)
+    _require_enough(pipeline, present, odds, settings)
+    random = np.random.default_rng(settings.seed)
+    with threadpool_limits(1, "blas"):
+        prospects = odds.of(present, random)
+        total = prospects.total(np.arange(len(present.deal)), random)
+        parts = [
+            Part(value=value, **dict(prospects.total(np.array(rows), random)))
+            for value, rows in (_split(pipeline, present, *field) if field else ())
+        ]
+        past = list(_trials(pipeline, trials, settings))
+    return Forecast(
+        as_of=moment(today).date(),
+        days=days,
+        data_ends=moment(pipeline.end).date(),
+        replayed=pipeline.replayed,
+        undated=pipeline.undated,
+        total=total,
+        by=by,
+        parts=sorted(parts, key=lambda part: -(part.amount or part.wins).expected),
+        backtest=Backtest(
+            trials=past,
+            wins=Summary.of([trial.wins for trial in past]),
+            amount=Summary.of([trial.amount for trial in past if trial.amount]),
+        ),
+    )
+
+
+def _trials(pipeline: Pipeline, count: int, settings: TrainingSettings) -> Iterator[Trial]:
+    """The latest horizons, end to end. Each is forecast by models fitted afresh before it."""
+    last = pipeline.past_days[-1]
+    cuts = [day for day in pipeline.past_days if (last - day) % pipeline.days == 0]
+    for day in cuts[max(len(cuts) - count, 0) :]:
+        views, odds = pipeline.past.take(pipeline.past.day == day), Odds(pipeline, day, settings)
+        if len(views.deal) and odds.is_ready:
+            random = np.random.default_rng([settings.seed, day])
+            prospects = odds.of(views, random)
+            total = prospects.total(np.arange(len(views.deal)), random)
+            yield judge(pipeline, views, total, prospects.worth)
+
+
+def _require_enough(
+    pipeline: Pipeline, present: Views, odds: Odds, settings: TrainingSettings
+) -> None:
+    if not len(present.deal):
+        raise UserError("There is no open deal with an opening date. Export the open deals too.")
+    if not odds.is_ready:
+        raise UserError(
+            f"Too little history for a forecast of {pipeline.days:,} days. It needs "
+            f"{FEWEST_PERIODS} such periods, {settings.min_outcomes} deals that were won within "
+            f"one and as many that were not; there are {int(odds.periods)}, {odds.wins:,} and "
+            f"{odds.misses:,}. Export a longer period, or change --days."
+        )
+
+
+def _field(schema: Schema, name: str) -> tuple[str, str]:
+    """A field that has one value for each deal: its own, or `table.field` of a related record."""
+    fields = {
+        field if table == DEAL else f"{table}.{field}": (table, field)
+        for table in (DEAL, *schema.joins)
+        if not any(schema.tables[join.table].many for join in schema.route(table))
+        for field in schema.tables[table].fields
+    }
+    found = fields.get(name) or {fold(known): it for known, it in fields.items()}.get(fold(name))
+    if found is None:
+        raise UserError(
+            f"`{name}` is not a field with one value for each deal. "
+            f"The nearest is `{get_close_matches(name, fields, 1, cutoff=0)[0]}`."
+        )
+    return found
+
+
+def _split(
+    pipeline: Pipeline, present: Views, table: str, field: str
+) -> Iterator[tuple[str | None, list[int]]]:
+    rows, spellings = defaultdict(list), {}
+    for row, value in enumerate(pipeline.batch(present.table.ids.tolist(), 0).values(table, field)):
+        text = "" if value is None else "; ".join(value) if type(value) is tuple else label(value)
+        spellings.setdefault(fold(text or ""), text or None)
+        rows[fold(text or "")].append(row)
+    return ((spellings[folded], some) for folded, some in rows.items())
