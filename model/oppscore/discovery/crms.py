@@ -1,6 +1,7 @@
 """Recognising a CRM's exports, so that they name the same fields and values as its events."""
 
 import tomllib
+from collections.abc import Iterator
 from functools import cache
 from importlib.resources import files
 from typing import Literal
@@ -10,7 +11,7 @@ from oppscore.crm.schema import DEAL
 from oppscore.crm.values import fold
 from oppscore.discovery import vocabulary as said
 from oppscore.discovery.draft import DraftField, DraftTable
-from oppscore.discovery.kinds import infer_type, share
+from oppscore.discovery.kinds import infer_type, is_opaque, share
 from oppscore.exports.sheet import bare
 
 
@@ -20,6 +21,7 @@ class KnownTable(Section):
     prefix: str | None = None
     labels: dict[str, tuple[str, ...]]
     codes: dict[str, dict[str, str]] = {}
+    coded: tuple[str, ...] = ()
 
     def owns(self, field: DraftField) -> bool:
         """The field's values are this table's ids."""
@@ -101,9 +103,41 @@ def _alias_flags(field: DraftField) -> None:
         field.aliases = {"true": "Yes", "false": "No"}
 
 
-def unmatched_labels(crm: Crm, table: DraftTable) -> list[str]:
-    """Features still named by a report's label, which no event will ever set."""
+def prefer_base_amounts(table: DraftTable) -> None:
+    """Dynamics keeps each amount in the base currency too. Its events name a currency by a GUID
+    that reports lack, so the currency field is used only where nothing else will do."""
+    names = {field.name for field in table.fields}
+    twinned = [field for field in table.fields if f"{field.name}_base" in names]
+    for field in twinned:
+        field.exclude = f"{field.name}_base has it in one currency"
+    if twinned or (table.currency and len(table.currency.distinct) < 2):
+        table.currency = None
+
+
+def mismatches(crm: Crm, table: DraftTable) -> Iterator[str]:
+    """Where the export and the CRM's events will not agree without the user's help."""
     known = crm.tables.get(table.entity)
-    standard = known.labels if known else {}
-    used = (f for f in table.fields if f.name not in standard and (f.to or not f.exclude))
-    return [field.name for field in used if " " in field.name]
+    if known is None:
+        return
+    used = [f for f in table.fields if f.to or not f.exclude]
+    if labels := [f.name for f in used if f.name not in known.labels and " " in f.name]:
+        yield (
+            f"{table.entity}: the API name of {_listed(labels)} is unknown. For live events to set "
+            "such a field, give it that name, and keep its header as `column`."
+        )
+    if spelt := [f.name for f in used if _lacks_codes(known, f)]:
+        yield (
+            f"{table.entity}: live events will send codes for {_listed(spelt)}, where the export "
+            "has labels. Add each code that is not yet there to the field's `aliases`."
+        )
+
+
+def _lacks_codes(known: KnownTable, field: DraftField) -> bool:
+    if field.name in known.codes:
+        meanings = set(field.aliases.values())
+        return any(value not in meanings and not value.isdigit() for value in field.counts())
+    return field.name in known.coded and not is_opaque(field)
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from oppscore.base import UserError
 from oppscore.crm.files import Dialect
-from oppscore.crm.schema import Field, FieldType, Table
+from oppscore.crm.schema import DEAL, Field, FieldType, Table
+from oppscore.crm.values import fold
 from oppscore.exports.labels import ABSENT, BLANKS
 from oppscore.exports.sheet import Column, Sheet
 
@@ -65,8 +66,8 @@ class DraftField:
         column = self.read or self.cells.map(lambda cell: None if cell in ABSENT else cell)
         if not self.aliases:
             return column
-        aliases = {code.casefold(): meaning for code, meaning in self.aliases.items()}
-        return column.map(lambda v: aliases.get(v.casefold(), v) if isinstance(v, str) else v)
+        aliases = {fold(code): meaning for code, meaning in self.aliases.items()}
+        return column.map(lambda v: aliases.get(fold(v), v) if isinstance(v, str) else v)
 
     def counts(self, rows: Mask | slice = slice(None)) -> dict[Any, int]:
         """How many of these rows have each value."""
@@ -77,11 +78,11 @@ class DraftField:
             type=self.type,
             to=self.to,
             column=None if self.header == self.name else self.header,
-            label=self.label,
-            group=None if self.exclude else self.group,
+            label=None if self.exclude else self.label,
+            group=None if self.exclude and self.to != DEAL else self.group,
             exclude=self.exclude,
             actionable=self.actionable and not self.exclude,
-            aliases=self.aliases,
+            aliases={} if self.type == "text" else self.aliases,
         )
 
 

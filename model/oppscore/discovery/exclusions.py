@@ -1,7 +1,7 @@
 """Why a field should be no feature. Only plain cases: training has the statistical leak guard."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,14 +13,44 @@ from oppscore.discovery.kinds import is_opaque, repeats, share
 
 ENOUGH = 20  # Fewer rows than this show a pattern by chance.
 MAX_TWIN_VALUES = 12
+NAMED_ROWS = (DEAL, "account", "lead", "contact")
 
+_PERSONAL, _NAME = "personal data", "a name"
 _REACHABLE = re.compile(
     r"[^@\s]+@[^@\s]+\.\w+|(?:https?://|www\.)\S+|\+\d[\d ().-]{7,}|\(\d{3}\) ?[\d -]{7,}"
     r"|\d{3}[-. ]\d{3}[-. ]\d{4}|\d{1,3}(?:\.\d{1,3}){3}"
 )
 
 
-def unfit(field: DraftField, table: DraftTable) -> str | None:
+def exclude_fields(
+    tables: Sequence[DraftTable],
+    outcome: set[DraftField],
+    roles: Mapping[str, DraftField],
+    evidence: "Evidence",
+    replayable: bool,
+) -> None:
+    """The outcome and the roles are left to training, which knows what the history allows."""
+    spared = outcome | {field for role, field in roles.items() if role not in ("name", "closed")}
+
+    def reasons(field: DraftField, table: DraftTable) -> Iterator[str | None]:
+        yield field.exclude
+        yield _unfit(field, table)
+        if table.entity == DEAL:
+            yield from evidence.reasons(field, roles.get("stage"))
+        if field is roles.get("closed"):
+            yield "set when the deal closes"
+        if not field.to:
+            yield _known_leak(field, table.entity, replayable)
+
+    for table in tables:
+        for field in set(table.fields) - spared:
+            field.exclude = next(filter(None, reasons(field, table)), None)
+            # Should the user take the exclusion away, reasons still won't quote it.
+            if field.exclude in (_PERSONAL, _NAME) and field.type in ("category", "list"):
+                field.type = "text"
+
+
+def _unfit(field: DraftField, table: DraftTable) -> str | None:
     """What rules a field out whatever the outcome is."""
     if field is table.modified:
         return "it dates the row"
@@ -30,16 +60,16 @@ def unfit(field: DraftField, table: DraftTable) -> str | None:
         return "a key" if field.to == DEAL or is_opaque(field) else None
     if not field.distinct:
         return "empty"
-    if _is_personal(field):
-        return "personal data"
     if field.called(said.AUDIT):
         return "the CRM's bookkeeping"
+    if _is_personal(field):
+        return _PERSONAL
     if field.type == "id":
         return "an id"
     if field.called(said.SCORE):
         return "an earlier score"
     if _is_name(field, table):
-        return "a name"
+        return _NAME
     if len(field.distinct) == 1 and field.filled.all():
         return "the same in every row"
     return None
@@ -56,26 +86,25 @@ def _is_personal(field: DraftField) -> bool:
 
 def _is_name(field: DraftField, table: DraftTable) -> bool:
     """A product's name is a category. A customer's or a deal's only tells one row from another."""
-    if table.entity not in (DEAL, "account", "lead", "contact") or field.type == "number":
+    if table.entity not in NAMED_ROWS or field.type == "number":
         return False
     named = field.called(said.ANY_NAME) or (table.entity == DEAL and field.called(said.NAME))
     return named and repeats(field) < 5
 
 
-def known_leak(field: DraftField, entity: str, replayable: bool) -> str | None:
+def _known_leak(field: DraftField, entity: str, replayable: bool) -> str | None:
     """By name. With `replayable` events, training sees what a field held before the close."""
+    dated = field.type == "date"
     if entity == DEAL:
         if field.called(said.IS_WON) or field.called(said.IS_CLOSED):
             return "it repeats the outcome"
-        if field.called(said.SET_AT_CLOSE):
+        if field.called(said.SET_AT_CLOSE) or (dated and field.called(said.CLOSING_DATE)):
             return "set when the deal closes, or computed from its close date"
-        if field.called(said.FROM_STAGE):
-            return "it follows the stage, which closing overwrites"
     if entity == "lead" and field.called(said.CONVERSION):
         return "set when the lead becomes a deal"
     if replayable:
         return None
-    if field.called(said.LATEST):
+    if dated and field.called(said.LATEST):
         return "it goes on changing up to and after the close"
     if entity == "account" and (field.called(said.CUSTOMER_TOTALS) or _marks_customers(field)):
         return "winning a deal changes it"
@@ -113,7 +142,7 @@ class Evidence:
         return None
 
     def twin(self, field: DraftField) -> str | None:
-        """Its values part won from lost, or open from closed, and no open deal is on either side."""
+        """Its values part won from lost, or open from closed, and open deals are not spread."""
         if len(field.distinct) > MAX_TWIN_VALUES or (self.won | self.lost).sum() < ENOUGH:
             return None
         won, lost, open = (set(field.counts(rows)) for rows in (self.won, self.lost, self.open))
@@ -125,7 +154,7 @@ class Evidence:
     def reasons(self, field: DraftField, stage: DraftField | None) -> Iterator[str | None]:
         yield self.filled_at_close(field)
         yield self.twin(field)
-        if stage and _follows(field, stage):
+        if stage and (field.called(said.FROM_STAGE) or _follows(field, stage)):
             yield "it follows the stage, which closing overwrites"
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from oppscore.crm.files import History
 from oppscore.discovery import vocabulary as said
 from oppscore.discovery.draft import DraftField, DraftTable
-from oppscore.discovery.kinds import repeats
+from oppscore.discovery.kinds import repeats, share
 from oppscore.discovery.links import links_to_deals
 
 
@@ -25,10 +25,16 @@ def as_history(
     columns = _shared(table, deals, {link.field.header, time.header})
     if stage and stage.name not in columns and (moved := table.find(said.NEW_STAGE)):
         columns[stage.name] = moved.header
-    staged = stage is not None and stage.name in columns and repeats(link.field) > 1
-    if columns and (staged or said.HISTORY.search(table.title)):
+    staged = stage is not None and stage.name in columns and _agree(table, columns, stage)
+    if (staged and repeats(link.field) > 1) or (columns and said.HISTORY.search(table.title)):
         return history.model_copy(update={"columns": columns})
     return None
+
+
+def _agree(table: DraftTable, columns: dict[str, str], stage: DraftField) -> bool:
+    """Tasks have a status too, but not the deals' own."""
+    own = next(field for field in table.fields if field.header == columns[stage.name])
+    return share(own, set(stage.distinct).__contains__) >= 0.5
 
 
 def _shared(table: DraftTable, deals: DraftTable, own: set[str]) -> dict[str, str]:

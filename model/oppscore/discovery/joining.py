@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from oppscore.crm.schema import DEAL
 from oppscore.discovery import crms, files
 from oppscore.discovery import vocabulary as said
-from oppscore.discovery.draft import DraftTable
+from oppscore.discovery.draft import DraftField, DraftTable
 from oppscore.discovery.kinds import repeats
 from oppscore.discovery.links import Link, entity_named, find_links, own_key, reconcile, singular
 
@@ -14,10 +14,17 @@ MAX_ALIASES = 5_000
 
 
 def join_tables(
-    deals: DraftTable, others: Sequence[DraftTable], crm: crms.Crm | None, notes: list[str]
+    deals: DraftTable,
+    others: Sequence[DraftTable],
+    outcome: set[DraftField],
+    crm: crms.Crm | None,
+    notes: list[str],
 ) -> list[Link]:
     """Tables that a deal can reach get an entity. What a user should know goes in `notes`."""
-    links = find_links(deals, others)
+    # A table looked up by the stage or the outcome would carry the answer in.
+    links = find_links(
+        deals, others, {*outcome, *(f for f in deals.fields if f.called(said.STAGE))}
+    )
     for link in links:
         table = link.source if link.target is deals else link.target
         table.entity = _entity(table, link, links, crm, {t.entity for t in (deals, *others)})
@@ -38,28 +45,23 @@ def _entity(
     table: DraftTable, link: Link, links: list[Link], crm: crms.Crm | None, taken: set[str]
 ) -> str:
     backward = link.source is table
-    sells = any(o.source is table and entity_named(o.target.title) == "product" for o in links)
-    named = entity_named(table.title)
-    own = "_".join(word for word in singular(table.title).split() if not word.isdigit())
+    sells = any(o.source is table and _kind(o.target.title) == "product" for o in links)
+    named = _kind(table.title)
+    own = "_".join(singular(" ".join(w for w in table.title.split() if not w.isdigit())).split())
     options = [
         crm and crms.entity_of(crm, table),
         "line_item" if backward and (sells or named == "product") else None,
-        # "Account owners" are no accounts.
-        named
-        if entity_named(table.title.split()[-1] if table.title else "")
-        or not said.SELLER.search(table.title)
-        else None,
-        None if backward or named else entity_named(link.key.words) or _pointed(link),
+        named,
+        None if backward else _kind(link.key.words) or _kind(link.field.words),
         own,
         *(f"{own or 'table'}_{n}" for n in range(2, len(taken) + 3)),
     ]
     return next(option for option in options if option and option not in taken)
 
 
-def _pointed(link: Link) -> str | None:
-    """`AccountId` says what it points at. `AccountOwnerId` does not."""
-    kept = [word for word in link.field.words.split() if word not in said.KEY_WORDS]
-    return entity_named(kept[-1]) if kept else None
+def _kind(name: str) -> str | None:
+    """Account owners are no accounts, and lead sources no leads."""
+    return None if said.SELLER.search(name) or said.ASPECT.search(name) else entity_named(name)
 
 
 def _connect(link: Link, deals: DraftTable, crm: crms.Crm | None) -> None:
@@ -68,9 +70,8 @@ def _connect(link: Link, deals: DraftTable, crm: crms.Crm | None) -> None:
     if link.target is deals:
         table = link.source
         table.id = table.id or own_key(table)
-        table.many = table.entity == "line_item" or repeats(link.field) > (
-            1.1 if table.entity == "lead" else 1
-        )
+        several = repeats(link.field) > 1 and table.entity != "lead"
+        table.many = several or table.entity == "line_item"
         if table.id and table.id is not link.field:
             table.id.type = "id"
         elif table.many:
@@ -85,7 +86,7 @@ def _connect(link: Link, deals: DraftTable, crm: crms.Crm | None) -> None:
 def _joins_by_name(link: Link, crm: crms.Crm | None) -> bool:
     """Dynamics exports a lookup as a name, where its events send the id. Aliases serve both."""
     id = link.target.id
-    if not crm or id in (None, link.key) or id is None or len(link.field.distinct) > MAX_ALIASES:
+    if not crm or id is None or id is link.key or len(link.field.distinct) > MAX_ALIASES:
         return False
     files.read_values(link.target, [id])
     names = link.key.values.cells()

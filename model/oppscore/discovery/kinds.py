@@ -38,7 +38,7 @@ def repeats(field: DraftField) -> float:
 
 def is_opaque(field: DraftField) -> bool:
     """Its values would mean nothing in a reason."""
-    return share(field, _OPAQUE.fullmatch) > 0.9
+    return share(field, lambda cell: _OPAQUE.fullmatch(field.aliases.get(cell, cell))) > 0.9
 
 
 def infer_type(field: DraftField) -> FieldType:

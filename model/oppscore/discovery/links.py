@@ -1,7 +1,8 @@
 """How tables join: each one's key, and the shortest way to it from a deal."""
 
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from oppscore.crm.ids import long_salesforce_id
@@ -10,6 +11,8 @@ from oppscore.discovery.draft import DraftField, DraftTable, tally
 from oppscore.discovery.kinds import repeats, sample, share
 from oppscore.exports.labels import read_links
 from oppscore.exports.sheet import CellError, Column, bare
+
+_SMALL_INTEGER = re.compile(r"-?\d{1,6}(?:\.0+)?")
 
 
 @dataclass
@@ -43,25 +46,30 @@ def own_key(table: DraftTable) -> DraftField | None:
         return field.called(said.OWN_KEY) or bool(named and field.called(said.KEY))
 
     versions = table.find(said.MODIFIED, "date") is not None
-    named = [f for f in table.fields if is_own(f) and f.distinct and (versions or repeats(f) < 2)]
+    named = [f for f in table.fields if is_own(f) and f.distinct]
+    named = [f for f in named if repeats(f) < 3 or (versions and f.type == "id")]
     unique = [f for f in table.fields if f.type == "id" and len(f.distinct) == len(table)]
+    unique = [f for f in unique if not (entity_named(f.words) or f.called(said.CONTACT))]
     best = min(named, key=lambda f: (not f.called(said.OWN_KEY), -len(f.distinct)), default=None)
     return best or next((f for f in unique if share(f, lambda cell: "@" in cell) == 0), None)
 
 
-def find_links(deals: DraftTable, others: Sequence[DraftTable]) -> list[Link]:
+def find_links(
+    deals: DraftTable, others: Sequence[DraftTable], reserved: Collection[DraftField]
+) -> list[Link]:
     """One link for each table that a deal can reach, nearest first, as the schema will join."""
-    links, reached = [], [deals]
+    links, reached, taken = [], [deals], {deals.id, *reserved}
     for parent in reached:
         for table in others:
             if table in reached:
                 continue
-            options = [*_links(parent, table, _keys(table))]
+            options = [o for o in _links(parent, table, _keys(table)) if o.field not in taken]
             if parent is deals:
                 options += links_to_deals(table, deals)
             if options:
                 links.append(max(options, key=lambda link: link.strength))
                 reached.append(table)
+                taken |= {links[-1].field, links[-1].key}
     return links
 
 
@@ -76,24 +84,28 @@ def _keys(table: DraftTable) -> list[DraftField]:
 
 
 def _links(source: DraftTable, target: DraftTable, keys: list[DraftField]) -> Iterator[Link]:
+    fields = [f for f in source.fields if f.type not in ("date", "money") and f.distinct]
     for key in keys:
         known: set[str] = set()
-        for field in source.fields:
-            if field.type in ("date", "money", "list") or not field.distinct or field.to:
-                continue
+        for field in fields:
             kinship = _kinship(field, target, key)
-            counters = share(field, lambda cell: len(cell) < 7 and not any(map(str.isalpha, cell)))
-            # Small integers overlap by chance, so they join only where the names agree.
-            if not kinship and (
-                counters > 0.5 or len(field.distinct) < 3 or not _is_main(key, target)
-            ):
+            needed = _overlap_needed(field, kinship > 0, _is_main(key, target))
+            if needed is None:
                 continue
             known = known or set(map(_loose, _ids(key.distinct)))
             values = _ids(sample(field))
             found = sum(_loose(value) in known for value in values) / max(len(values), 1)
-            if found >= (0.8 if not kinship else 0.5 if counters > 0.5 else 0.1):
-                keyed = (key is target.id or key.called(said.KEY)) + (source.entity != "") / 2
-                yield Link(source, field, target, key, 2 * found + kinship / 2 + keyed / 2)
+            if found >= needed:
+                keyed = key is target.id or key.called(said.KEY)
+                yield Link(source, field, target, key, 4 * found + kinship + keyed)
+
+
+def _overlap_needed(field: DraftField, akin: bool, main_key: bool) -> float | None:
+    """Small integers overlap by chance, so they join only where the names agree."""
+    small = share(field, _SMALL_INTEGER.fullmatch) > 0.5
+    if akin:
+        return 0.5 if small else 0.1
+    return 0.8 if main_key and not small and len(field.distinct) >= 3 else None
 
 
 def _is_main(key: DraftField, table: DraftTable) -> bool:
@@ -131,12 +143,8 @@ def _ids(cells: list[str]) -> list[str]:
 
 
 def _loose(id: str) -> str:
-    """Salesforce's long ids begin with its short ones."""
-    return id[:15] if len(id) == 18 and long_salesforce_id(id[:15]) == id else _bare_id(id)
-
-
-def _bare_id(id: str) -> str:
-    return id if len(id) == 15 and id.isalnum() and id[:2].isdigit() else bare(id)
+    """Without case or punctuation. A Salesforce id is lengthened first, since its case counts."""
+    return bare(long_salesforce_id(id) if id[:2].isdigit() else id)
 
 
 def reconcile(link: Link, salesforce: bool) -> Counter[str]:
@@ -150,9 +158,9 @@ def reconcile(link: Link, salesforce: bool) -> Counter[str]:
     strays = {value: rows for value, rows in counts(link.field).items() if value not in keys}
     spelt: dict[str, list[str]] = {}
     for key in keys if strays else ():
-        spelt.setdefault(_bare_id(key), []).append(key)
+        spelt.setdefault(_loose(key), []).append(key)
     for value in list(strays):
-        if len(near := spelt.get(_bare_id(value), [])) == 1 and not bare(value).isdigit():
+        if len(near := spelt.get(_loose(value), [])) == 1 and not bare(value).isdigit():
             link.field.aliases[value] = near[0]
             del strays[value]
     return Counter(strays)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from oppscore.crm.schema import DEAL
 from oppscore.discovery import vocabulary as said
 from oppscore.discovery.draft import DraftField, DraftTable
-from oppscore.discovery.exclusions import Evidence
+from oppscore.discovery.exclusions import NAMED_ROWS, Evidence
 from oppscore.discovery.links import Link
 from oppscore.discovery.outcome import Verdict
 from oppscore.exports.sheet import bare
@@ -24,18 +24,17 @@ _ROLE_GROUPS = {
 
 def find_roles(deals: DraftTable, verdict: Verdict, evidence: Evidence) -> dict[str, DraftField]:
     amounts = [f for f in deals.fields if f.called(said.AMOUNT) and f.type in ("money", "number")]
-    usable = (f for f in amounts if not evidence.filled_at_close(f))
+    usable = (f for f in amounts if not (f.exclude or evidence.filled_at_close(f)))
     planned = [f for f in deals.fields if f.called(said.CLOSE_DATE) and f.type == "date"]
-    planned.sort(key=lambda field: (not field.distinct, len(field.words)))
+    planned = sorted((f for f in planned if f.distinct), key=lambda field: len(field.words))
     actual = deals.find(said.CLOSED, "date")
     roles = {
         "name": deals.find(said.NAME, "text", "category", "id"),
         "stage": _stage(deals, verdict, evidence),
         "amount": min(usable, key=lambda field: len(field.words), default=None),
         "created": deals.find(said.CREATED, "date"),
-        "close_date": next(
-            (f for f in planned[::-1] if f.distinct and not evidence.filled_at_close(f)), None
-        ),
+        # Beside an "Expected Close Date", a plain "Close Date" is the actual one.
+        "close_date": next((f for f in planned[::-1] if not evidence.filled_at_close(f)), None),
         "closed": actual if actual and actual.distinct else next(iter(planned), None),
         "probability": deals.find(said.PROBABILITY, "number"),
     }
@@ -50,6 +49,21 @@ def _stage(deals: DraftTable, verdict: Verdict, evidence: Evidence) -> DraftFiel
         return stage
     progresses = len(status.counts(evidence.open)) > 1 and status.called(said.STATUS)
     return status if progresses else None
+
+
+def describe_fields(tables: Sequence[DraftTable], roles: dict[str, DraftField]) -> None:
+    """What can be told only once tables and roles are known."""
+    for table in tables:
+        for field in table.fields:
+            field.actionable = table.entity == DEAL and field.called(said.ACTIONABLE)
+            if table.currency and field.type == "money" and field.called(said.CONVERTED):
+                field.type = "number"  # Money would be converted a second time.
+            # A product's name is a label, however long and however seldom it occurs.
+            titular = field.called(said.ANY_NAME) or field.words == table.entity
+            if titular and table.entity not in NAMED_ROWS and not (field.exclude or field.to):
+                field.type = "category" if field.type == "text" else field.type
+    if "stage" in roles and roles["stage"].type == "number":
+        roles["stage"].type = "category"
 
 
 def assign_groups(deals: DraftTable, roles: dict[str, DraftField], links: Sequence[Link]) -> None:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from oppscore.base import UserError
@@ -13,11 +13,11 @@ from oppscore.crm.schema import DEAL, Roles, Schema
 from oppscore.discovery import crms, files
 from oppscore.discovery import vocabulary as said
 from oppscore.discovery.draft import DraftField, DraftTable
-from oppscore.discovery.exclusions import Evidence, known_leak, unfit
+from oppscore.discovery.exclusions import Evidence, exclude_fields
 from oppscore.discovery.histories import as_history
 from oppscore.discovery.joining import join_tables
 from oppscore.discovery.links import entity_named, own_key
-from oppscore.discovery.meanings import assign_groups, find_roles, unify_spellings
+from oppscore.discovery.meanings import assign_groups, describe_fields, find_roles, unify_spellings
 from oppscore.discovery.outcome import Asked, Verdict, find_outcome, is_stage_table
 from oppscore.exports.sheet import DialectError
 
@@ -28,18 +28,18 @@ class Findings:
     rows: dict[str, int]
     won: int
     lost: int
-    notes: list[str] = field(default_factory=list)
-    unrated: list[str] = field(default_factory=list)  # Currencies whose rate the user must give.
+    notes: list[str]
+    unrated: list[str]  # Currencies whose rate the user must give.
 
 
 def discover(
     paths: Sequence[Path],
     folder: Path = Path(),
-    asked: Asked = Asked(),  # noqa: B008
-    dialect: Dialect = Dialect(),  # noqa: B008
+    asked: Asked | None = None,
+    dialect: Dialect | None = None,
 ) -> Findings:
     """Paths in the schema start from `folder`, where the config will be."""
-    return _Survey(folder, asked).run(paths, dialect)
+    return _Survey(folder, asked or Asked()).run(paths, dialect or Dialect())
 
 
 class _Survey:
@@ -57,11 +57,15 @@ class _Survey:
         verdict = self._verdict(deals, crm, stages)
         others = [table for table in tables if table not in (deals, stages)]
         related = [table for table in others if not self._set_aside(table, deals, verdict)]
-        links = join_tables(deals, related, crm, self._notes)
+        links = join_tables(deals, related, verdict.fields, crm, self._notes)
         tables = [deals, *(table for table in related if table.entity)]
+        for table in tables if crm and crm.name == "dynamics" else ():
+            crms.prefer_base_amounts(table)
         evidence = Evidence(*verdict.rows())
         roles = find_roles(deals, verdict, evidence)
-        self._exclude(tables, verdict, roles, evidence)
+        replayable = any(history.holds_events for history in self._history)
+        exclude_fields(tables, verdict.fields, roles, evidence, replayable)
+        describe_fields(tables, roles)
         if crm or links:
             assign_groups(deals, roles, links)
         self._review(tables, crm, {*verdict.fields, *roles.values()})
@@ -113,10 +117,11 @@ class _Survey:
             except UserError:
                 decided = True
             return (
-                len(table) > 0 and not is_stage_table(table),
+                not is_stage_table(table),
                 not said.HISTORY.search(table.title),
                 decided or (not self._asked.column and crms.recognise(table) is not None),
                 entity_named(table.title) == DEAL,
+                len(table) > 0,
                 own_key(table) is not None,
             )
 
@@ -139,8 +144,8 @@ class _Survey:
         files.learn_dialects(tables, points=crm is not None and crm.name != "hubspot")
         for table in tables:
             files.read_values(table)
-            for each in table.fields:
-                unify_spellings(each)
+            for field in table.fields:
+                unify_spellings(field)
 
     def _verdict(
         self, deals: DraftTable, crm: crms.Crm | None, stages: DraftTable | None
@@ -155,8 +160,8 @@ class _Survey:
                 f"No column of {deals.sheet.source} {problem}. Name the outcome with --outcome "
                 f"COLUMN --won VALUE --lost VALUE. The columns are {headers}."
             )
-        for each in verdict.fields:
-            each.type = "category"
+        for field in verdict.fields:
+            field.type = "category"
         files.read_values(deals, verdict.fields)
         return verdict
 
@@ -179,52 +184,20 @@ class _Survey:
         self._notes.append(f"Skipped {table.sheet.source}: {reason}.")
         return True
 
-    def _exclude(
-        self,
-        tables: list[DraftTable],
-        verdict: Verdict,
-        roles: dict[str, DraftField],
-        evidence: Evidence,
-    ) -> None:
-        """The outcome and the roles are left to training, which knows what history allows."""
-        spared = {*verdict.fields, *(f for r, f in roles.items() if r not in ("name", "closed"))}
-        replayable = any(history.holds_events for history in self._history)
-        if "stage" in roles and roles["stage"].type == "number":
-            roles["stage"].type = "category"
-        for table in tables:
-            for each in (field for field in table.fields if field not in spared):
-                each.actionable = table.entity == DEAL and each.called(said.ACTIONABLE)
-                each.exclude = unfit(each, table)
-                if not each.exclude and table.entity == DEAL:
-                    each.exclude = next(
-                        filter(None, evidence.reasons(each, roles.get("stage"))), None
-                    )
-                if not (each.exclude or each.to):
-                    each.exclude = known_leak(each, table.entity, replayable)
-                if each.exclude in ("personal data", "a name") and each.type != "date":
-                    each.type = "text"
-        if (closed := roles.get("closed")) and closed not in spared:
-            closed.exclude = closed.exclude or "set when the deal closes"
-
     def _review(
         self, tables: list[DraftTable], crm: crms.Crm | None, vital: set[DraftField]
     ) -> None:
         for table in tables:
-            for each in table.fields:
-                used = each in vital or each is table.modified or not each.exclude
-                if used and isinstance(each.error, DialectError):
-                    raise each.error
+            for field in table.fields:
+                used = field in vital or field is table.modified or not field.exclude
+                if used and isinstance(field.error, DialectError):
+                    raise field.error
             if (flag := table.find(said.DELETED)) and said.YES.intersection(flag.counts()):
                 self._notes.append(
                     f"{table.sheet.source} has rows marked `{flag.header}`, which will be read "
                     "like any other. Export it without them."
                 )
-            if crm and (labels := crms.unmatched_labels(crm, table)):
-                self._notes.append(
-                    f"In {table.entity}, the API name of {', '.join(f'`{n}`' for n in labels)} is "
-                    "unknown. For live events to set such a field, rename it and keep its header "
-                    "as `column`."
-                )
+            self._notes += crms.mismatches(crm, table) if crm else ()
 
     def _relative(self, path: Path) -> Path:
         """Relative where the files are near the config, so that both can be moved together."""

@@ -14,7 +14,7 @@ def having(*phrases: str) -> re.Pattern[str]:
 
 
 _DEAL = "opportunity|oppty|opp|deal|potential"
-_OF_DEAL = f"(?:(?:{_DEAL}|sales) )?"
+_OF_DEAL = f"(?:(?:{_DEAL}|sales) ){{0,2}}"
 _WHEN = "(?:date time|date|time|on|at|timestamp|dt)"
 
 # Tables. The first that fits names the entity.
@@ -29,7 +29,12 @@ ENTITIES = {
     "lead": having("leads?"),
     "product": having("products?2?", "skus?"),
 }
-HISTORY = re.compile(r"histor|snapshot|audit|\bchange|\blog\b")
+ASPECT = having(
+    "sources?", "types?", "categor(?:y|ies)", "famil(?:y|ies)", "contacts?", "segments?"
+)
+HISTORY = re.compile(
+    r"^(?!.*(?:activit|call|mail|task)).*(?:histor|snapshot|audit|\bchange|\blog\b)"
+)
 DICTIONARY = having("dictionary", "readme", "metadata", "codebook")
 SELLER = having(
     "owners?", "(?:system )?users?", "(?:sales )?(?:agent|rep|person|team)s?", "sellers?"
@@ -60,19 +65,20 @@ NEXT_STEP = having("next (?:steps?|action)")
 
 # Fields that mean something to oppscore.
 MODIFIED = whole(
-    f"(?:(?:hs|date) )?(?:last )?(?:modified|updated?|changed)(?: {_WHEN})?",
+    f"(?:(?:hs|date|{_DEAL}) )?(?:last )?(?:modified|updated?|changed)(?: {_WHEN})?",
     f"snapshot(?: {_WHEN})?",
     "as of(?: date)?",
     "system modstamp",
 )
-CURRENCY = whole(f"(?:{_DEAL}|transaction)? ?currency(?: iso)?(?: code)?", "ccy")
+CONVERTED = re.compile(r"\b(?:base|converted|(?:home|company|corporate) currency|usd|eur|gbp)$")
+CURRENCY = whole(f"(?:{_DEAL}|transaction)? ?currency(?: iso)?(?: code| of value)?", "ccy")
 NAME = whole(f"{_OF_DEAL}(?:name|title)", "topic", "opportunity", "deal")
 STAGE = whole(f"(?:current |pipeline )?{_OF_DEAL}(?:stage|phase)(?: name| id)?", "step name")
 STATUS = having("stage", "status", "state", "outcome", "result")
 AMOUNT = whole(
     f"(?:(?:{_DEAL}|total|est|estimated|contract) )*(?:amount|value)(?: usd| eur| gbp)?",
     f"(?:{_DEAL}) size(?: usd)?",
-    "(?:est|estimated) revenue",
+    "(?:est|estimated) revenue(?: base)?",
     "acv|tcv|arr",
 )
 CREATED = whole(
@@ -117,18 +123,15 @@ SCORE = having(
 SET_AT_CLOSE = having(
     "(?:loss|lost|won|win|close|closed|closing) (?:reason|notes?|comments?)", "lost to",
     "reason (?:for )?(?:loss|lost|won)", "status reason", "(?:won|lost) (?:date|time|on|at)",
-    "actual (?:value|revenue|amount)", "(?:close|closed|won) (?:value|amount)", "days to close",
-    "time to close", "sales cycle", "life cycle days", "close date", "contract id", "synced quote",
+    "actual (?:value|revenue|amount)", "^(?:close|closed|won) (?:value|amount)", "days to close",
+    "time to close", "sales cycle", "life cycle days", "contract id", "synced quote",
     "(?:order|invoice|tracking) number", "fiscal",
 )  # fmt: skip
+CLOSING_DATE = having("clos(?:ed?|ing) date")
 FROM_STAGE = having(
     "forecast (?:category|amount)(?: name)?", "expected revenue", "weighted", "probability"
 )
-LATEST = having(
-    "last (?:activity|stage change|contacted)(?: date)?",
-    "stage duration",
-    "date (?:entered|exited)",
-)
+LATEST = having("last (?:activity|stage change|contacted)(?: date)?", "date (?:entered|exited)")
 CONVERSION = having("(?:is )?converted(?: date)?", "status")
 CUSTOMER_STATE = whole("(?:account |customer |relationship )?(?:type|status)", "life cycle stage")
 CUSTOMER_TOTALS = having("won", "total revenue", "recent deal", "lifetime value", "customer since")

@@ -14,8 +14,8 @@ from oppscore.exports.sheet import CellError
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
 _MONTH_NUMBERS = {name: number for number, name in enumerate(_MONTHS.split(), 1)}
 _CLOCK = re.compile(
-    r"(?:,? at |,? +|T)(\d{1,2}):(\d\d)(?::(\d\d)(?:[.,](\d+))?)? ?(?:([ap])\.?m\.?)?"
-    r" ?(?:(?:UTC|GMT)?([+-]\d\d(?::?\d\d)?)|(Z|UTC|GMT))?$",
+    r"(\d{1,2}):(\d\d)(?::(\d\d)(?:[.,](\d+))?)? ?(?:([ap])\.?m\.?)?"
+    r" ?(?:(?:UTC|GMT)?([+-]\d\d(?::?\d\d)?)|(Z|UTC|GMT))?",
     re.IGNORECASE,
 )
 _NUMERIC = re.compile(r"(\d{1,4})([-/.年]) ?(\d{1,2})[-/.月] ?(\d{1,4})[.日]?")
@@ -43,11 +43,14 @@ def moment(cell: str) -> Moment | None:
     if not cell.isascii():
         cell = unicodedata.normalize("NFKC", cell)
     try:
-        if found := _COUNT.fullmatch(cell):
+        if (colon := cell.find(":", 6)) > 0:
+            # Days recur, and so do times of day, so each is worked out once.
+            start = colon - 1 - cell[colon - 2].isdigit()
+            (day_first, month_first), clock = _days(cell[:start]), _clock(cell[start:])
+        elif found := _COUNT.fullmatch(cell):
             return _counted(*found.groups())
-        found = _CLOCK.search(cell, 6)
-        day_first, month_first = _days(cell[: found.start()] if found else cell)
-        clock = _clock(*found.groups()) if found else None
+        else:
+            (day_first, month_first), clock = _days(cell), None
     except ValueError:
         return None
     return Moment(day_first, month_first, clock) if day_first or month_first else None
@@ -63,6 +66,7 @@ def _counted(days: str | None, seconds: str | None, milliseconds: str | None) ->
 
 @lru_cache(maxsize=1 << 14)
 def _days(text: str) -> tuple[date | None, date | None]:
+    text = text.removesuffix("T").removesuffix(" at ").rstrip(", ")
     if found := _NUMERIC.fullmatch(text):
         first, _, second, third = found.groups()
         if len(first) < 4:
@@ -87,9 +91,11 @@ def _day(year: str, month: str, day: str) -> date | None:
 
 
 @lru_cache(maxsize=1 << 17)
-def _clock(*parts: str | None) -> time:
-    hour, minute, second, fraction, half, offset, utc = parts
-    hours = int(hour or 0)
+def _clock(text: str) -> time:
+    if not (found := _CLOCK.fullmatch(text)):
+        raise ValueError("not a time of day")
+    hour, minute, second, fraction, half, offset, utc = found.groups()
+    hours = int(hour)
     if half and hours <= 12:
         hours = hours % 12 + 12 * (half in "pP")
     zone = offset or ("Z" if utc else "")
@@ -128,5 +134,7 @@ def iso(day: date, clock: time | None, zone: tzinfo) -> str:
     """A UTC time, or a date alone. Midnight is how a spreadsheet stores a date alone."""
     if clock is None or clock == time.min:
         return day.isoformat()
+    if zone is UTC and clock.tzinfo is None:
+        return datetime.combine(day, clock).isoformat() + "Z"
     at = datetime.combine(day, clock, clock.tzinfo or zone)
     return (at.astimezone(UTC) if 1 < at.year < 9999 else at).isoformat()[:-6] + "Z"

@@ -16,6 +16,7 @@ from oppscore.exports.sheet import Column, Indices, Sheet, tidy
 
 MAX_COLUMNS = 5_000
 MAX_RAGGED_ROWS = 10_000
+BLOCK_BYTES = 4 << 20  # No row may be longer.
 
 
 class NoTableError(UserError):
@@ -24,18 +25,18 @@ class NoTableError(UserError):
 
 def text_sheet(source: str, text: str, expected: Collection[str] = ()) -> Sheet:
     layout = _layout(source, text, expected, ",;\t|")
-    body = text[layout.start :]
-    if layout.spaced:  # Arrow would not see the quotes after such a space.
-        lines = io.StringIO(body, newline="")
-        rows = csv.reader(lines, delimiter=layout.separator, skipinitialspace=True)
-        body = _joined(rows, layout.separator)
-    return _sheet(source, body, layout)
+    if not layout.spaced:
+        return _sheet(source, text[layout.start :].encode(), layout)
+    # Arrow would not see the quotes that follow such a space.
+    lines = io.StringIO(text[layout.start :], newline="")
+    rows = csv.reader(lines, delimiter=layout.separator, skipinitialspace=True)
+    return _sheet(source, _joined(rows, layout.separator).encode(), layout)
 
 
 def grid_sheet(source: str, rows: Iterable[Row], expected: Collection[str] = ()) -> Sheet:
     text = _joined(rows, ",")
     layout = _layout(source, text, expected, ",")
-    return replace(_sheet(source, text[layout.start :], layout), separator=None)
+    return replace(_sheet(source, text[layout.start :].encode(), layout), separator=None)
 
 
 def _joined(rows: Iterable[Row], separator: str) -> str:
@@ -54,7 +55,7 @@ def _layout(source: str, text: str, expected: Collection[str], separators: str) 
     return layout
 
 
-def _sheet(source: str, body: str, layout: Layout) -> Sheet:
+def _sheet(source: str, body: bytes, layout: Layout) -> Sheet:
     columns, ragged = _parse(source, body, layout)
     first = layout.header_row + 1
     last = layout.header_row + len(columns[0].codes) + len(ragged)
@@ -79,7 +80,7 @@ def _sheet(source: str, body: str, layout: Layout) -> Sheet:
     return Sheet.of(source, layout.headers, named, rows, layout.separator)
 
 
-def _parse(source: str, body: str, layout: Layout) -> tuple[list[Column], dict[int, Row]]:
+def _parse(source: str, body: bytes, layout: Layout) -> tuple[list[Column], dict[int, Row]]:
     """The rows of the usual width as columns, and the others by their number."""
     ragged: dict[int, Row] = {}
 
@@ -88,14 +89,12 @@ def _parse(source: str, body: str, layout: Layout) -> tuple[list[Column], dict[i
         ragged[layout.header_row + row.number] = tidy(cells)
         return "skip" if len(ragged) < MAX_RAGGED_ROWS else "error"
 
-    data, names = body.encode() or b"\n", list(map(str, range(layout.width)))
+    names = list(map(str, range(layout.width)))
     try:
         table = arrow_csv.read_csv(
-            pa.BufferReader(data),
-            # One block gives each column one dictionary, and one thread numbers the rows.
-            arrow_csv.ReadOptions(
-                column_names=names, use_threads=False, block_size=min(len(data) + 1, 1 << 30)
-            ),
+            pa.BufferReader(body or b"\n"),
+            # Rows are numbered only when one thread reads them.
+            arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=BLOCK_BYTES),
             arrow_csv.ParseOptions(
                 delimiter=layout.separator,
                 newlines_in_values=True,
@@ -103,21 +102,26 @@ def _parse(source: str, body: str, layout: Layout) -> tuple[list[Column], dict[i
                 invalid_row_handler=set_aside,
             ),
             arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.dictionary(pa.int32(), pa.string()))
+                column_types=dict.fromkeys(names, pa.string()), check_utf8=False
             ),
         )
     except pa.ArrowInvalid:
-        number, row = next(iter(ragged.items()), (layout.header_row + 1, []))
-        raise _ragged(source, number, len(row), layout) from None
-    return [_column(chunks) for chunks in table.combine_chunks().columns], ragged
+        if len(ragged) < MAX_RAGGED_ROWS:
+            raise UserError(
+                f'{source} has a row of more than {BLOCK_BYTES >> 20} MB, or a quote (") that is '
+                "never closed."
+            ) from None
+        raise _ragged(source, min(ragged), len(ragged[min(ragged)]), layout) from None
+    return [_column(chunks) for chunks in table.columns], ragged
 
 
 def _column(chunks: Any) -> Column:
     if not len(chunks):
         return Column.of([])
-    array = chunks.chunk(0)
+    array = chunks.dictionary_encode().combine_chunks()
     # Through DLPack, because `to_numpy` would import pandas.
-    return Column(tidy(array.dictionary.to_pylist()), np.from_dlpack(array.indices))
+    codes = np.asarray(np.from_dlpack(array.indices), np.int32)
+    return Column(tidy(array.dictionary.to_pylist()), codes)
 
 
 def _row(columns: list[Column], rows: Indices, number: int) -> Row:
@@ -133,10 +137,10 @@ def _blank(columns: list[Column]) -> Any:
     return blank
 
 
-def _check_quotes(source: str, body: str, tail: list[Row], last: int) -> None:
+def _check_quotes(source: str, body: bytes, tail: list[Row], last: int) -> None:
     """A quote that is never closed swallows every row after it."""
     cell = tail[-1][-1] if tail and tail[-1] else ""
-    if ("\n" in cell or "\r" in cell) and '"' not in body[-len(cell) // 2 :]:
+    if ("\n" in cell or "\r" in cell) and b'"' not in body[-len(cell) // 2 :]:
         raise UserError(f'{source}, row {last}: a cell opens a quote (") that is never closed.')
 
 

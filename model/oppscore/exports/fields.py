@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from itertools import chain
 from typing import Any
 
 from oppscore.base import UserError
@@ -10,25 +11,29 @@ from oppscore.crm.events import UNDATED, BadEventError, Event
 from oppscore.crm.files import Dialect
 from oppscore.crm.intake import Intake
 from oppscore.crm.schema import DEAL, Field, Schema
-from oppscore.crm.values import utc
 from oppscore.exports.cells import CellReader
 from oppscore.exports.sheet import CellError, Column, Sheet, bare
 
-CHUNK_ROWS = 20_000
+CHUNK_ROWS = 1_000
 
 
 def spellings(fields: Mapping[str, Field]) -> dict[str, tuple[str, ...]]:
     return {name: (field.column or name, name) for name, field in fields.items()}
 
 
-def depended_on(schema: Schema, entity: str) -> set[str]:
-    """The fields that oppscore reads, as features or for itself."""
+def structural(schema: Schema, entity: str) -> set[str]:
+    """The fields that oppscore reads for itself."""
     table = schema.tables[entity]
-    names = {name for name, field in table.fields.items() if field.to or not field.exclude}
+    names = [table.id, table.modified, table.currency]
     if entity == DEAL:
-        names |= {*schema.outcome.won, *schema.outcome.lost}
-        names |= {name for _, name in schema.roles if name}
-    return names | set(filter(None, (table.id, table.modified, table.currency)))
+        names += [*schema.outcome.won, *schema.outcome.lost, *(name for _, name in schema.roles)]
+    return set(filter(None, names))
+
+
+def depended_on(schema: Schema, entity: str) -> set[str]:
+    """Those, the links and the features."""
+    fields = schema.tables[entity].fields
+    return structural(schema, entity) | {n for n, f in fields.items() if f.to or not f.exclude}
 
 
 def read_fields(
@@ -84,11 +89,14 @@ def required(sheet: Sheet, header: str, column: Column, what: str) -> Column:
 
 
 def times(column: Column) -> Column:
-    return column.map(lambda iso: iso and utc(datetime.fromisoformat(iso)))
+    """A date column, whose values are days or UTC times, as datetimes."""
+    parse = datetime.fromisoformat
+    values = [iso and parse(iso if len(iso) > 10 else f"{iso}T00Z") for iso in column.values]
+    return Column(values, column.codes)
 
 
 def rows_of(columns: Sequence[Column]) -> Iterator[tuple[Any, ...]]:
     """Row by row, without ever holding every cell."""
-    for start in range(0, len(columns[0].codes), CHUNK_ROWS):
-        chunk = slice(start, start + CHUNK_ROWS)
-        yield from zip(*(column.cells(chunk) for column in columns), strict=True)
+    starts = range(0, len(columns[0].codes), CHUNK_ROWS)
+    chunks = ([column.cells(slice(at, at + CHUNK_ROWS)) for column in columns] for at in starts)
+    return chain.from_iterable(zip(*chunk, strict=True) for chunk in chunks)

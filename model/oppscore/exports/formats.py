@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
 from html.parser import HTMLParser
@@ -32,6 +33,7 @@ def open_sheet(path: Path, dialect: Dialect, expected: Collection[str] = ()) -> 
     if data.startswith(_WORKBOOKS):
         return _worksheet(path, dialect.sheet, expected)
     text = _decoded(path, data, dialect.encoding)
+    del data
     try:
         if _HTML.match(text):
             return grid_sheet(str(path), _HtmlRows(text).rows, expected)
@@ -68,13 +70,16 @@ def _decoded(path: Path, data: bytes, encoding: str | None) -> str:
     from charset_normalizer import from_bytes
 
     choices = [encoding] if encoding else ["utf_8", "utf_16", "utf_32", "cp1252"]
-    best = from_bytes(data, cp_isolation=choices, threshold=100, enable_fallback=False).best()
-    if best is None:
-        raise UserError(
-            f"{path} is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. Save it as "
-            "UTF-8 CSV, or name its encoding with dialect.encoding (--encoding for `init`)."
-        )
-    return str(best)
+    readings = from_bytes(data, cp_isolation=choices, threshold=100, preemptive_behaviour=False)
+    # Nearly any bytes are Windows-1252, so it comes last, and only if they read as words.
+    for reading in sorted(readings, key=lambda reading: reading.encoding == "cp1252"):
+        if encoding or reading.encoding != "cp1252" or reading.chaos < 0.2:
+            with suppress(UnicodeDecodeError):
+                return str(reading)
+    raise UserError(
+        f"{path} is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. Save it as "
+        "UTF-8 CSV, or name its encoding with dialect.encoding (--encoding for `init`)."
+    )
 
 
 def _worksheet(path: Path, name: str | None, expected: Collection[str]) -> Sheet:
@@ -125,10 +130,11 @@ def _text(value: Any) -> str:
             return ""
         case bool():
             return str(value).lower()
+        case float() if value.is_integer():
+            # From 16 digits on it may have been rounded, and must not pass for an id.
+            return str(int(value)) if abs(value) < 1e15 else f"{value:.16e}"
         case float() | Decimal():
-            if abs(value) < 1e15 and value == int(value):
-                return str(int(value))
-            spelt = f"{value:.15e}" if 1e15 <= abs(value) < 1e16 else str(value)
+            spelt = str(value)
             return spelt + "0" if spelt[-4:-3] == "." else spelt
         case datetime() | date() | time():
             return value.isoformat()

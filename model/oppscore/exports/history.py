@@ -101,10 +101,9 @@ class _Changes:
         new: str,
         opened: Mapping[str, datetime | None],
     ) -> list[Event]:
-        events = []
+        events, changed = [], self._sheet.columns[field].map(bare)
         for name, options in spellings(self._schema.deal.fields).items():
-            known = set(map(bare, options))
-            rows = self._sheet.columns[field].where(lambda cell, known=known: bare(cell) in known)
+            rows = changed.where(set(map(bare, options)).__contains__)
             if not rows.any():
                 continue
             ids, at = self._ids.only(rows), self._at.only(rows)

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from oppscore.crm.files import DecimalMark
@@ -22,14 +23,13 @@ _NUMBER = re.compile(
     rf"(?P<trailing>-)? ?(?P<after>%|{_UNIT})?(?P<close>\))?",
     re.ASCII,
 )
-_SPELLINGS: dict[DecimalMark, re.Pattern[str]] = {
-    # Groups of two are India's: 12,34,567.
-    ".": re.compile(r"(?:\d*|[1-9]\d{0,2}(?:[,' ]\d{2,3})*[,' ]\d{3})(?:\.\d*)?"),
-    ",": re.compile(r"(?:\d*|[1-9]\d{0,2}(?:[.' ]\d{3})+)(?:,\d+)?"),
-}
+# Groups of two are India's: 12,34,567.
+_WITH_POINT = re.compile(r"(?:\d*|[1-9]\d{0,2}(?:[,' ]\d{2,3})*[,' ]\d{3})(?:\.\d*)?")
+_WITH_COMMA = re.compile(r"(?:\d*|[1-9]\d{0,2}(?:[.' ]\d{3})+)(?:,\d+)?")
 _PLAIN = re.compile(r"[-\d.\n]*", re.ASCII)
 _DOUBTFUL = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
-_LOOKALIKES = {0x2212: "-", 0x2019: "'"}
+_ALIKE = bytes.maketrans(b"23456789", b"11111111")
+_TO_POINT = bytes.maketrans(b",", b".")
 
 
 class Figure(NamedTuple):
@@ -40,36 +40,46 @@ class Figure(NamedTuple):
     unit: str | None
 
 
+class _Form(NamedTuple):
+    """How to read all the cells that differ only in their digits."""
+
+    digits: slice
+    sign: int
+    point: bool
+    comma: bool
+    unit: str | None
+
+
 def figure(cell: str) -> Figure | None:
+    if len(cell) > 64:
+        return None
     if not cell.isascii():
-        cell = unicodedata.normalize("NFKC", cell).translate(_LOOKALIKES)
-    found = _NUMBER.fullmatch(cell) if len(cell) < 64 else None
-    if not found or ("(" in cell) != (")" in cell):
+        cell = unicodedata.normalize("NFKC", cell).replace("\u2212", "-").replace("\u2019", "'")
+    if (form := _form(cell.encode().translate(_ALIKE))) is None:
         return None
-    opening, sign, before, inner, digits, exponent, trailing, after, _ = found.groups()
-    minus = "-" if opening or trailing or sign == "-" or inner in ("-", "(") else ""
-    point, comma = (_value(minus, digits, exponent or "", mark) for mark in _SPELLINGS)
-    unit = before or after
-    if point is not None and comma is not None and (unit or exponent):
+    digits = cell[form.digits].encode()
+    point = form.sign * float(digits.translate(None, b",' ")) if form.point else None
+    comma = form.sign * float(digits.translate(_TO_POINT, b".' ")) if form.comma else None
+    return Figure(point, comma, form.unit) if abs(point or comma or 0) < LARGEST_NUMBER else None
+
+
+@lru_cache(maxsize=1 << 14)
+def _form(shape: bytes) -> _Form | None:
+    found = _NUMBER.fullmatch(shape.decode())
+    if not found or (b"(" in shape) != (b")" in shape):
+        return None
+    digits, unit = found["digits"], found["before"] or found["after"]
+    point, comma = bool(_WITH_POINT.fullmatch(digits)), bool(_WITH_COMMA.fullmatch(digits))
+    if point and comma and (unit or found["exponent"]) and digits[-4:-3] in (".", ","):
         # Prices have no third decimal; percentages and mantissas have no thousands.
-        small = unit == "%" or exponent is not None
-        grouped = abs(point) > abs(comma)
-        if point != comma:
-            point, comma = (None, comma) if grouped == small else (point, None)
-    if point is None and comma is None:
+        has_decimals = unit == "%" or found["exponent"] is not None
+        point = has_decimals == ("." in digits)
+        comma = not point
+    if not (point or comma):
         return None
-    return Figure(point, comma, unit and currency_code(unit))
-
-
-def _value(minus: str, digits: str, exponent: str, mark: DecimalMark) -> float | None:
-    if not _SPELLINGS[mark].fullmatch(digits):
-        return None
-    whole, _, fraction = digits.partition(mark)
-    value = float(f"{minus}{whole.translate(_GROUPING) or 0}.{fraction}{exponent}")
-    return value if abs(value) < LARGEST_NUMBER else None
-
-
-_GROUPING = dict.fromkeys(map(ord, ".,' "))
+    negative = found["open"] or found["trailing"] or {found["sign"], found["inner"]} & {"-", "("}
+    span = slice(found.start("digits"), max(found.end("digits"), found.end("exponent")))
+    return _Form(span, -1 if negative else 1, point, comma, unit and currency_code(unit))
 
 
 def currency_code(sign: str) -> str:

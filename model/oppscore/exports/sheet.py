@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -45,7 +46,12 @@ class Column:
         return cls(list(seen), codes)
 
     def cells(self, rows: slice | Indices = slice(None)) -> list[Any]:
-        return list(map(self.values.__getitem__, self.codes[rows].tolist()))
+        cells: list[Any] = self._objects[self.codes[rows]].tolist()
+        return cells
+
+    @cached_property
+    def _objects(self) -> NDArray[np.object_]:
+        return np.fromiter(self.values, object, len(self.values))
 
     def where(self, test: Callable[[Any], object]) -> NDArray[np.bool_]:
         return np.fromiter(map(test, self.values), bool, len(self.values))[self.codes]

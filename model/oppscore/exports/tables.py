@@ -1,6 +1,6 @@
 """Exported tables as events: an upsert for each row, already in the form that Intake admits."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,15 @@ import numpy as np
 from oppscore.base import UserError
 from oppscore.crm.events import UNDATED, Event
 from oppscore.crm.schema import DEAL, Schema
-from oppscore.exports.fields import depended_on, read_fields, required, rows_of, spellings, times
+from oppscore.exports.fields import (
+    depended_on,
+    read_fields,
+    required,
+    rows_of,
+    spellings,
+    structural,
+    times,
+)
 from oppscore.exports.formats import frame_sheet, open_sheet
 from oppscore.exports.history import history_events
 from oppscore.exports.sheet import CellError, Column, Sheet
@@ -24,7 +32,13 @@ def export_events(schema: Schema, exported_at: datetime | None = None) -> Iterat
     The tables are all checked before the first event, so a bad one never leaves half a load.
     """
     tables = {
-        entity: _Rows(schema, entity, _open(schema, entity, table.file))
+        entity: _Rows(
+            schema,
+            entity,
+            _open(schema, entity, table.file),
+            depended_on(schema, entity),
+            table.fields,
+        )
         for entity, table in schema.tables.items()
         if table.file
     }
@@ -48,8 +62,8 @@ def file_events(
     exported_at: datetime | None = None,
     needed: Collection[str] | None = None,
 ) -> Iterator[Event]:
-    """One more table of deals. `needed` names the fields that it must have: by default, every
-    feature but those that closing a deal fills in."""
+    """One more table of deals. `needed` names the features to read, which it must have: by
+    default all, though it may lack those that closing a deal fills in."""
     return _more_deals(schema, _open(schema, DEAL, path), needed).events(exported_at)
 
 
@@ -68,6 +82,7 @@ def _open(schema: Schema, entity: str, path: Path) -> Sheet:
 
 def _more_deals(schema: Schema, sheet: Sheet, needed: Collection[str] | None) -> "_Rows":
     deal, roles, outcome = schema.deal, schema.roles, schema.outcome
+    read = deal.fields.keys() if needed is None else {*needed, *structural(schema, DEAL)}
     if needed is None:
         spared = {deal.modified, roles.name, roles.closed, roles.close_date, roles.probability}
         needed = depended_on(schema, DEAL) - spared
@@ -75,16 +90,20 @@ def _more_deals(schema: Schema, sheet: Sheet, needed: Collection[str] | None) ->
     # Numbered rows would be taken for the deals that other tables' rows point at.
     if any(join.backward for join in schema.joins.values()):
         wanted.add(deal.id)
-    return _Rows(schema, DEAL, sheet, {name for name in wanted if name in deal.fields})
+    return _Rows(schema, DEAL, sheet, wanted, read)
 
 
 class _Rows:
     def __init__(
-        self, schema: Schema, entity: str, sheet: Sheet, needed: Collection[str] | None = None
+        self,
+        schema: Schema,
+        entity: str,
+        sheet: Sheet,
+        needed: Container[str],
+        read: Container[str],
     ) -> None:
         table = schema.tables[entity]
         headers = sheet.match(spellings(table.fields))
-        needed = depended_on(schema, entity) if needed is None else needed
         absent = [n for n in table.fields if n in needed and n not in headers]
         if absent or not headers:
             names = [f"`{table.fields[n].column or n}`" for n in absent or table.fields]
@@ -93,6 +112,7 @@ class _Rows:
                 f"[tables.{entity}.fields] in the config: `column` gives a field's header."
             )
         self._entity, self._created, self._lines = entity, schema.roles.created, sheet.rows
+        headers = {name: header for name, header in headers.items() if name in read}
         self._columns = read_fields(schema, entity, sheet, headers, table.dialect)
         modified = self._columns.get(table.modified or "")
         self._times = times(modified) if modified else Column([None], np.zeros(len(sheet), int))

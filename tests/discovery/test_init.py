@@ -1,0 +1,82 @@
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from oppscore.base import UserError
+from oppscore.cli.config import load_config
+from oppscore.cli.init import init
+from oppscore.exports.tables import export_events
+from tests.discovery.folder import deals, write
+
+
+def test_paths_work_from_the_configs_folder(here, capsys):
+    write("deals.csv", deals())
+    init([Path("deals.csv")], config=Path("conf/oppscore.toml"))
+    said = capsys.readouterr()
+    assert 'file = "../deals.csv"' in Path("conf/oppscore.toml").read_text()
+    assert len(list(export_events(load_config(Path("conf/oppscore.toml"))))) == 200
+    assert "50 won, 50 lost, 100 open" in said.err
+    assert said.err.endswith("run `oppscore train --config conf/oppscore.toml`.\n")
+    assert said.out == ""
+
+
+def test_a_config_is_replaced_only_by_force(here):
+    write("deals.csv", deals())
+    Path("oppscore.toml").write_text("mine")
+    with pytest.raises(UserError, match="--force"):
+        init([here])
+    assert Path("oppscore.toml").read_text() == "mine"
+    init([here], force=True)
+    assert load_config(Path("oppscore.toml")).deal.id == "deal_id"
+
+
+def test_a_stray_cell_is_reported_at_once_and_does_not_change_the_type(here):
+    rows = deals()
+    rows[5]["amount"] = "about 5"
+    write("deals.csv", rows)
+    with pytest.raises(UserError, match=r"Wrote oppscore\.toml, but .* row 7, column `amount`"):
+        init([here])
+    assert load_config(Path("oppscore.toml")).deal.fields["amount"].type == "money"
+
+
+@pytest.mark.parametrize(
+    ("path", "options", "message"),
+    [
+        ("nowhere", {}, "There is no nowhere"),
+        (".", {}, "There is no table"),
+        (".", {"date_order": "ymd"}, "date_order: Input should be 'day-first'"),
+    ],
+)
+def test_a_mistake_writes_nothing(here, path, options, message):
+    with pytest.raises(UserError, match=message):
+        init([Path(path)], **options)
+    assert list(here.iterdir()) == []
+
+
+HEADERS = (
+    "Id", "id ", "deal_id", "Stage", "StageName", "Status", "IsWon", "IsClosed", "Amount", "Name",
+    "Close Date", "CreatedDate", "modified", "AccountId", "account", "Currency", "Probability",
+    "Record ID", "Deal Stage", "statecode", "opportunityid", "Field", "NewValue", "Notes", "",
+)  # fmt: skip
+CELLS = (
+    ["Won", "Lost", "Open"], ["1", "2", "3", "4"], ["true", "false"], ["0", "1", ""], [""],
+    ["A-1", "a 1", "A-2", "A-3"], ["2026-01-02", "13/01/26", "x"], ["2026-01-02", "2026-01-03"],
+    ["$5", "€6", "7%"], ["a;b", "b;a", "a"], ["1.234", "1,234"],
+)  # fmt: skip
+TABLES = st.dictionaries(st.sampled_from(HEADERS), st.sampled_from(CELLS), min_size=1, max_size=7)
+
+
+@settings(max_examples=40)
+@given(TABLES, TABLES, st.sampled_from(["accounts", "history", "items"]), st.integers(3, 6))
+def test_odd_tables_get_a_config_or_a_message_and_never_a_crash(here, first, second, name, rows):
+    for old in here.iterdir():
+        old.unlink()
+    for file, table in {"deals": {"Result": CELLS[0]} | first, name: second}.items():
+        write(f"{file}.csv", [{h: c[n % len(c)] for h, c in table.items()} for n in range(rows)])
+    with suppress(UserError):
+        init([here])
+    if Path("oppscore.toml").exists():
+        assert load_config(Path("oppscore.toml")).deal.file == Path("deals.csv")
