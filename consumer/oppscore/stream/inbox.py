@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import chain
+from typing import NoReturn
 
 from oppscore.crm.events import MAX_MESSAGE_BYTES, BadEventError, Event
 from oppscore.crm.intake import Intake
@@ -37,7 +38,7 @@ class Inbox:
         self._letter_room = cluster.room(cluster.topics.dead_letters)
         self._admit = Intake(schema).admit
         self._decoders: dict[str, Decoder] = {s.topic: decoder(s, schema) for s in sources}
-        self._decoders[self._changes] = lambda message: [Event.parse(message.value or b"")]
+        self._decoders[self._changes] = lambda message: [Event.parse(message.value or _empty())]
 
     def sort(self, runs: Iterable[Run], now: datetime) -> Sorted:
         mail = Sorted()
@@ -100,7 +101,7 @@ class Inbox:
         parse, admit, places, here = Event.parse, self._admit, self._places, run.partition
         for index, value in enumerate(run.values):
             try:
-                event = admit(parse(value or b""), now)
+                event = admit(parse(value or _empty()), now)
                 if places[event.id] == here:
                     yield event
                     continue
@@ -124,3 +125,7 @@ class Inbox:
 
     def _letter(self, message: Message, reason: str) -> DeadLetter:
         return DeadLetter.of(message, reason, self._letter_room)
+
+
+def _empty() -> NoReturn:
+    raise BadEventError('The message has no value. To remove a record, send "op": "delete".')

@@ -35,7 +35,7 @@ class Metrics(Collector):
         self.restored, self.connected = False, True
         self.lag: Offsets = {}
         self.state_ends: Offsets = {}
-        self._processor: Processor | None = None
+        self.processor: Processor | None = None
         self._missing: Counter[str] = Counter()
         self._freshest: dict[str, float] = {}
         self._latency = Histogram(
@@ -53,12 +53,9 @@ class Metrics(Collector):
     def ready(self) -> bool:
         return self.live and self.restored and self.connected
 
-    def watch(self, processor: Processor) -> None:
-        self._processor = processor
-
     def restarted(self) -> None:
         self.totals["restarts"] += 1
-        self._processor, self.restored, self.heartbeat = None, False, time.monotonic()
+        self.processor, self.restored, self.heartbeat = None, False, time.monotonic()
 
     def count(self, inputs: list[Run], events: list[Event], mail: Sorted, results: Results) -> None:
         """Count a batch that has been committed."""
@@ -94,7 +91,7 @@ class Metrics(Collector):
         yield _by("table", self._missing, CounterMetricFamily, "missing_enrichment", help)
         help = "When the newest event that this instance applied to a table was made."
         yield _by("table", self._freshest, GaugeMetricFamily, "last_event_timestamp_seconds", help)
-        if processor := self._processor:
+        if processor := self.processor:
             held = {table: len(states) for table, states in processor.store.states.items()}
             yield _by("table", held, GaugeMetricFamily, "records", "Records in memory.")
             yield _by("model", {processor.model.id: 1}, GaugeMetricFamily, "model_info", "In use.")

@@ -80,7 +80,7 @@ class Service:
     def _session(self, promotions: Promotions) -> Iterator[Session]:
         setup = self._setup
         processor = Processor(setup.schema, promotions.model, setup.scoring, setup.writeback)
-        self.metrics.watch(processor)
+        self.metrics.processor = processor
         with Cluster(setup.kafka) as cluster:
             cluster.prepare(*setup.topics)
             cluster.inputs(setup.source_topics)

@@ -3,13 +3,14 @@
 import logging
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from operator import attrgetter
 from typing import Any
 
 import kafka
 from kafka import errors
+from kafka.consumer.fetcher import Fetcher
 from kafka.coordinator.assignors.range import RangePartitionAssignor
 from kafka.structs import OffsetAndMetadata, TopicPartition
 
@@ -29,6 +30,14 @@ from oppscore.transport.refusals import failure
 from oppscore.transport.settings import KafkaSettings
 
 _key, _value, _exception = attrgetter("key"), attrgetter("value"), attrgetter("exception")
+
+
+def _is_abort_marker(_: object, batch: Any) -> bool:
+    return bool(batch.is_control_batch and batch.records_count and next(batch).abort)
+
+
+# Compaction empties the batch of an old transaction marker, and kafka-python 3.0 crashes on that.
+Fetcher.PartitionRecords._contains_abort_marker = _is_abort_marker
 
 
 def connection(settings: KafkaSettings) -> dict[str, Any]:
@@ -122,22 +131,33 @@ class Member(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
             session_timeout_ms=int(settings.session_seconds * 1000),
             heartbeat_interval_ms=int(settings.session_seconds * 100),
         )
+        self._joining: Future[None] | None = None
         self._consumer.subscribe(list(topics), listener=self)
+        with translated("join the consumer group"):
+            for topic in topics:  # A leader that has not heard of a topic would assign none of it.
+                self._consumer.partitions_for_topic(topic)
 
     def on_partitions_assigned(self, assigned: Collection[Any]) -> None:
-        self._consumer.pause(*assigned)
-        for partition in assigned:
-            self._consumer.seek(partition, 0)  # Or each poll would ask for the committed offset.
         self._assignment = Assignment(frozenset(assigned), self._consumer.group_metadata())
 
     def on_partitions_revoked(self, revoked: Collection[Any]) -> None:
-        self._assignment = None
+        """`poll` has already stopped returning the assignment."""
 
     def poll(self, seconds: float) -> Assignment | None:
+        # The consumer's own poll() discards a join that ends between two calls and starts another,
+        # which can go on for minutes. So its coordinator is driven directly, one whole join at once.
+        coordinator = self._consumer._coordinator
         with translated("join the consumer group"):
-            self._consumer.poll(seconds * 1000)
-        # A member that had no partitions is not told when it is dropped.
-        return self._assignment if self._consumer.group_metadata().state == "<stable>" else None
+            if not self._joining and coordinator.need_rejoin():
+                self._assignment = None
+                self._joining = _in_background(coordinator.ensure_active_group)
+            if self._joining:
+                if not wait([self._joining], seconds).done:
+                    return None
+                self._joining.result()
+                self._joining = None
+            coordinator.poll_heartbeat()
+        return self._assignment
 
     def committed(self, partitions: Collection[Partition]) -> Offsets | None:
         offsets = {}
@@ -213,7 +233,9 @@ class Writer:
         positions = {TopicPartition(*at): OffsetAndMetadata(n, "", -1) for at, n in offsets.items()}
         self.flush()
         with translated("commit"):
-            _within(self._seconds, finish)
+            if not wait([finished := _in_background(finish)], self._seconds).done:
+                raise OutageError(f"Kafka did not confirm a commit within {self._seconds:g} s.")
+            finished.result()
 
     def close(self) -> None:
         try:
@@ -223,8 +245,8 @@ class Writer:
             self._producer._sender.force_close()
 
 
-def _within(seconds: float, call: Callable[[], None]) -> None:
-    """kafka-python's transaction calls have no timeout, so they run on a thread we can leave."""
+def _in_background(call: Callable[[], None]) -> Future[None]:
+    """For calls that have no timeout: they run on a thread that can be left behind."""
     done: Future[None] = Future()
 
     def run() -> None:
@@ -236,10 +258,7 @@ def _within(seconds: float, call: Callable[[], None]) -> None:
             done.set_result(None)
 
     threading.Thread(target=run, daemon=True).start()
-    try:
-        done.result(seconds)
-    except TimeoutError:
-        raise OutageError(f"Kafka did not confirm a commit within {seconds:g} s.") from None
+    return done
 
 
 class LastComplaint(logging.Handler):

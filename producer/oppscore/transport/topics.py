@@ -36,7 +36,7 @@ class Topic:
 
     @property
     def creation_options(self) -> dict[str, str]:
-        options = self.options | {"max.message.bytes": MAX_WRITE_BYTES}
+        options = {"max.message.bytes": MAX_WRITE_BYTES} | self.options
         return {name: str(value) for name, value in options.items()}
 
     def check(self, layout: Layout, changes: Layout) -> None:

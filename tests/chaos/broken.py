@@ -1,0 +1,45 @@
+"""A scorer that commits its offsets and its output apart, to show that the checker can fail.
+
+Run as a module, it is the `oppscore` command with offsets committed first.
+"""
+
+import time
+
+from oppscore.transport.cluster import Cluster
+
+
+class SplitWriter:
+    def __init__(self, writer, first, between):
+        self._writer, self._first, self._between = writer, first, between
+        self.close = writer.close
+
+    def begin(self):
+        self._held = []
+
+    def send(self, *arguments):
+        self._held.append(arguments)
+
+    def commit(self, offsets, assignment):
+        for part in ("offsets", "output") if self._first == "offsets" else ("output", "offsets"):
+            self._writer.begin()
+            for arguments in self._held if part == "output" else ():
+                self._writer.send(*arguments)
+            # The transport commits nothing without an offset; this one is of no input.
+            self._writer.commit(
+                offsets if part == "offsets" else {(self._held[-1][0], 0): 0}, assignment
+            )
+            if part == self._first:
+                self._between()
+
+
+def splitting(first, between):
+    """A replacement for `Cluster.transactions`."""
+    whole = Cluster.transactions
+    return lambda cluster, id: SplitWriter(whole(cluster, id), first, between)
+
+
+if __name__ == "__main__":
+    from oppscore.cli.app import main
+
+    Cluster.transactions = splitting("offsets", lambda: time.sleep(0.3))
+    main()

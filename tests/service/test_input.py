@@ -1,0 +1,98 @@
+"""Whatever arrives, and wherever, ends as a score or as a dead letter."""
+
+import json
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from oppscore.crm.events import MAX_MESSAGE_BYTES
+from oppscore.scoring.settings import WritebackSettings
+from oppscore.sources.settings import Source
+from oppscore.stream.letters import DeadLetter, unsettled
+from oppscore.transport.client import Message
+from oppscore.transport.topics import Topic
+from tests import shop
+from tests.service.harness import account, deals, drain, offline, scores, send
+
+
+@pytest.mark.broker
+def test_misplaced_raw_and_merged_events_reach_their_owner_in_order(cluster, setup):
+    raw = Topic(f"{setup.kafka.prefix}.crm", {})
+    cluster.admin.create([raw], 2)
+    ties = [shop.event("patch", id, 1, Discount=n) for n in range(20) for id in ("D0", "D1", "D2")]
+    merge = [
+        shop.event("upsert", "twin", 2, Stage="Open", Demo=True),
+        shop.event("merge", "twin", 3, into="D3"),
+    ]
+    events = [*deals(10), *ties, *merge]
+    send(cluster, cluster.topics.changes.name, *[(0, "no id", event.dump()) for event in events])
+    send(cluster, raw.name, (1, "any", account(900).dump()), (0, "any", None))
+
+    sources = (Source(topic=raw.name, format="events"),)
+    drain(replace(setup, sources=sources, writeback=WritebackSettings(enabled=True)))
+    assert scores(cluster) == offline([*events, account(900)])
+    assert {f"D{n}" for n in range(10)} <= set(cluster.latest(cluster.topics.writeback))
+    assert not unsettled(cluster)
+
+
+@pytest.mark.broker
+def test_no_message_stops_a_partition(cluster, setup):
+    def patch(day=1, **fields):
+        return shop.event("patch", "D0", day, **fields).dump()
+
+    tomorrow = (datetime.now(UTC) - shop.START + timedelta(days=3)).days
+    bad = {
+        "Invalid JSON": b"\xff\x00 not JSON",
+        "no value": None,
+        "not a configured table": patch().replace(b"opportunity", b"invoice"),
+        "does not hold a finite number": patch(Discount=1).replace(b"1.0", b'"lots"'),
+        "more than a day ahead": patch(tomorrow, Discount=3),
+        "recursion limit": patch(Deep=0).replace(b":0}", b":" + b"[" * 9999 + b"]" * 9999 + b"}"),
+        "the limit is 1,048,576": b"\x01" * (7 * MAX_MESSAGE_BYTES),
+        "would pass the limit": patch(Third="x" * 900_000),
+    }
+    big = [patch(First="x" * 900_000), patch(Second="x" * 900_000)]
+    place = cluster.placement(cluster.topics.changes)["D0"]
+    values = [*big, *bad.values(), deals(1)[0].dump()]
+    send(cluster, cluster.topics.changes.name, *[(place, "D0", value) for value in values])
+
+    drain(setup)
+    assert scores(cluster) == offline(deals(1))
+    letters = unsettled(cluster)
+    for offset, letter, (reason, value) in zip(range(2, 10), letters, bad.items(), strict=True):
+        assert reason in letter.reason
+        assert (letter.partition, letter.offset, letter.size) == (place, offset, len(value or b""))
+        assert letter.message().value == value or (
+            letter.truncated and letter.size > MAX_MESSAGE_BYTES
+        )
+
+
+@pytest.mark.broker
+def test_a_later_as_of_admits_events_up_to_then(cluster, setup):
+    later = datetime.now(UTC) + timedelta(days=30)
+    cluster.publish([deals(1)[0].model_copy(update={"time": later})])
+    drain(replace(setup, as_of=later))
+    (score,) = map(json.loads, cluster.latest(cluster.topics.scores).values())
+    assert datetime.fromisoformat(score["as_of"]) == later
+
+
+parts = st.none() | st.binary(max_size=50) | st.text(max_size=50).map(str.encode)
+
+
+@given(parts, parts, st.lists(st.tuples(st.text(max_size=5), st.binary(max_size=5)), max_size=2))
+def test_a_dead_letter_gives_back_the_very_message(key, value, headers):
+    message = Message("topic", 1, 2, key, value, headers, 3.5)
+    letter = DeadLetter.model_validate_json(DeadLetter.of(message, "why", 10_000).dump())
+    assert letter.message() == message
+
+
+@pytest.mark.parametrize("byte", [b"x", b"\x01", b"\xff"])
+def test_a_dead_letter_always_fits(byte):
+    message = Message("topic", 1, 2, byte * 60_000, byte * 90_000, [("h", byte * 9_000)], 3.5)
+    letter = DeadLetter.of(message, "why" * 9_000, 100_000)
+    assert letter.truncated
+    assert len(letter.dump()) <= 100_000
+    assert message.value.startswith(letter.message().value)

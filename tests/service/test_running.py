@@ -1,0 +1,162 @@
+"""Restarts, rebalances, promotions and what an operator sees."""
+
+import json
+import logging
+import socket
+from dataclasses import replace
+
+import pytest
+from kafka import KafkaAdminClient
+from kafka.structs import TopicPartition
+
+from oppscore.base import UserError
+from oppscore.crm.schema import DEAL
+from oppscore.stream.processor import Processor
+from oppscore.stream.settings import StreamSettings
+from oppscore.transport.state import load_store
+from tests import shop
+from tests.service.harness import (
+    account,
+    deals,
+    drain,
+    eventually,
+    held,
+    offline,
+    page,
+    running,
+    scores,
+)
+
+pytestmark = pytest.mark.broker
+
+
+def published(cluster):
+    return [json.loads(message.value) for message in cluster.read(cluster.topics.scores)]
+
+
+def test_a_restart_restores_the_state_and_repeats_nothing(cluster, setup):
+    cluster.publish(events := [*deals(30), account(900)])
+    drain(setup)
+    before = len(published(cluster))
+    cluster.publish(more := [shop.event("patch", "D0", 1, Demo=True)])
+    assert drain(setup).metrics.totals["events"] == 1
+    assert len(published(cluster)) == before + 1
+    assert scores(cluster) == offline(events + more)
+
+
+def test_a_rescore_that_a_crash_cut_short_is_made_good(cluster, setup, monkeypatch):
+    cluster.publish(events := deals(30))
+    drain(setup)
+    cluster.publish([account(900)])
+    with monkeypatch.context() as patched:
+        patched.setattr(Processor, "_queue", lambda *_: None)  # The queue dies with its process.
+        drain(setup)
+    assert scores(cluster) == offline(events)
+    drain(setup)
+    assert scores(cluster) == offline([*events, account(900)]) != offline(events)
+
+
+def test_instances_share_the_deals_and_each_sees_every_account(cluster, setup):
+    kafka = setup.kafka.model_copy(update={"session_seconds": 6})
+    other = kafka.model_copy(update={"client": "confluent-kafka"})
+    cluster.publish(events := deals(60))
+    with running(replace(setup, kafka=kafka)) as first:
+        eventually(lambda: held(first) == 60)
+        with running(replace(setup, kafka=other)) as second:
+            eventually(lambda: 0 < (held(second) or 0) == 60 - (held(first) or 0) < 60)
+            cluster.publish([account(900)])
+            expected = offline([*events, account(900)])
+            eventually(lambda: scores(cluster) == expected)
+        eventually(lambda: held(first) == 60)
+    assert len(published(cluster)) == 120
+    assert not first.metrics.totals["restarts"]
+
+
+def test_live_events_pass_a_large_accounts_rescore(cluster, setup):
+    faster = setup.kafka.model_copy(update={"client": "confluent-kafka"})
+    stream = StreamSettings(http_port=0, background_batch=1)
+    cluster.publish(deals(3000))
+    drain(replace(setup, kafka=faster))
+    cluster.publish([account(900)])
+    with running(replace(setup, kafka=faster, stream=stream)) as service:
+        eventually(lambda: service.metrics.totals["scores"])
+        cluster.publish([shop.event("upsert", "live", Stage="Open")])
+        eventually(lambda: service.metrics.totals["events"] == 2)
+        assert service.metrics.processor.waiting
+    assert "live" in scores(cluster)
+
+
+def test_a_promotion_rescores_and_a_broken_bundle_leaves_the_model(
+    cluster, setup, tmp_path, caplog
+):
+    def models():
+        return {json.loads(s)["model"] for s in cluster.latest(cluster.topics.scores).values()}
+
+    cluster.publish(deals(10))
+    new = shop.model(1)
+    setup.registry.add(new)
+    setup.registry.promote(new.id)
+    with running(setup) as service:
+        eventually(lambda: models() == {new.id})
+        setup.registry.rollback()
+        eventually(lambda: models() == {shop.model().id})
+
+        def corrupt(id):
+            raise UserError(f"Model {id} fails its checksum.")
+
+        promote = type(setup.registry)(str(tmp_path / "models")).promote
+        setup.registry.load = corrupt
+        promote(new.id)
+        eventually(lambda: "stays in service: Model" in caplog.text)
+        cluster.publish([shop.event("upsert", "later", Stage="Open")])
+        eventually(lambda: service.metrics.totals["events"] == 11)
+    assert models() == {shop.model().id}
+
+
+def test_closed_deals_leave_memory_and_stay_available_for_training(cluster, setup):
+    cluster.publish([*deals(2), shop.event("patch", "D0", 1, Stage="Won")])
+    drain(setup)
+    service = drain(replace(setup, as_of=shop.NOW.replace(year=2027)))
+    assert list(service.metrics.processor.store.states[DEAL]) == ["D1"]
+    assert set(load_store(cluster, shop.SCHEMA).states[DEAL]) == {"D1"}
+    assert load_store(cluster, shop.SCHEMA, retired=True).get(DEAL, "D0").fields["Stage"] == "Won"
+
+
+def test_metrics_are_served_though_the_port_is_taken(cluster, setup, caplog):
+    caplog.set_level(logging.INFO, "oppscore")
+    cluster.publish(deals(5))
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        stream = StreamSettings(http_port=taken.getsockname()[1])
+        with running(replace(setup, stream=stream)) as service:
+            eventually(lambda: service.metrics.totals["events"] == 5 and service.metrics.lag)
+            assert page(caplog.text, "/live")[0] == page(caplog.text, "/ready")[0] == 200
+            metrics = page(caplog.text, "/metrics")[1]
+            service.metrics.connected = False
+            assert page(caplog.text, "/ready")[0] == 503
+    for line in [
+        "oppscore_events_total 5.0",
+        'oppscore_missing_enrichment_total{table="account"} 5.0',
+        f'oppscore_model_info{{model="{shop.model().id}"}} 1.0',
+        'oppscore_last_event_timestamp_seconds{table="opportunity"} 1.7672256e+09',
+        f'oppscore_lag{{partition="0",topic="{cluster.topics.changes.name}"}}',
+        "oppscore_latency_seconds_count",
+    ]:
+        assert line in metrics
+
+
+def test_expired_input_is_reported_and_added_partitions_are_refused(cluster, setup, caplog):
+    cluster.publish(deals(60))
+    drain(setup)
+    cluster.publish([shop.event("patch", "D0", day, Discount=day) for day in range(3)])
+    changes = cluster.topics.changes
+    at = changes.name, cluster.placement(changes)["D0"]
+    with KafkaAdminClient(bootstrap_servers=setup.kafka.bootstrap_servers) as admin:
+        admin.delete_records({TopicPartition(*at): cluster.admin.ends([at])[at] - 1})
+        assert drain(setup).metrics.totals["events"] == 1
+        assert "2 messages of" in caplog.text
+
+        names = [topic.name for topic in cluster.topics]
+        admin.create_partitions(dict.fromkeys(names, 6))
+        eventually(lambda: {it.partitions for it in cluster.admin.layouts(names).values()} == {6})
+    with pytest.raises(UserError, match="Partitions were added"):
+        drain(setup)

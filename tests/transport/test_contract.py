@@ -1,0 +1,186 @@
+"""What both clients promise, on a real broker."""
+
+import time
+from contextlib import ExitStack, closing
+
+import confluent_kafka
+import pytest
+
+from oppscore.base import UserError
+from oppscore.crm.schema import DEAL
+from oppscore.transport.client import OutageError
+from oppscore.transport.cluster import Cluster
+from oppscore.transport.state import load_store
+from oppscore.transport.topics import Topic
+from tests import shop
+from tests.service.harness import deals, eventually, send
+
+pytestmark = pytest.mark.broker
+
+
+@pytest.fixture
+def opened():
+    with ExitStack() as stack:
+        yield lambda client: stack.enter_context(closing(client))
+
+
+def join(cluster, opened):
+    cluster.prepare()
+    member = opened(cluster.member([cluster.topics.changes.name]))
+    return member, eventually(lambda: member.poll(0.05))
+
+
+def write(writer, topic, *records):
+    writer.begin()
+    writer.send(topic.name, records, dict.fromkeys((key for key, _ in records), 0))
+    writer.flush()
+
+
+def test_published_events_arrive_in_order_on_javas_partitions(cluster):
+    events = deals(40) + [shop.event("patch", "Dé", day, Discount=day) for day in range(20)]
+    assert cluster.publish(iter(events)) == 60
+    found = list(cluster.read(cluster.topics.changes))
+    assert sorted(message.value for message in found) == sorted(event.dump() for event in events)
+    assert [m.value for m in found if m.key.decode() == "Dé"] == [e.dump() for e in events[40:]]
+
+    # librdkafka has a murmur2 of its own, to check ours against.
+    other = Topic(f"{cluster.settings.prefix}.other", {"cleanup.policy": "delete"})
+    cluster.prepare(other)
+    options = {"bootstrap.servers": cluster.settings.bootstrap_servers, "partitioner": "murmur2"}
+    producer = confluent_kafka.Producer(options)
+    for message in found:
+        producer.produce(other.name, b"", message.key)
+    producer.flush(60)
+    theirs = {message.key: message.partition for message in cluster.read(other)}
+    assert theirs == {message.key: message.partition for message in found}
+
+
+def test_a_strangers_message_keeps_its_parts_under_any_compression(cluster):
+    cluster.prepare()
+    codecs, topic = ["gzip", "snappy", "lz4", "zstd"], cluster.topics.changes
+    for codec in codecs:
+        options = {
+            "bootstrap.servers": cluster.settings.bootstrap_servers,
+            "compression.type": codec,
+        }
+        producer = confluent_kafka.Producer(options)
+        headers = [("codec", codec.encode()), ("empty", None)]
+        producer.produce(
+            topic.name, b"x" * 999, None, 1, timestamp=1_700_000_000_500, headers=headers
+        )
+        producer.flush(60)
+    assert list(cluster.read(topic)) == [
+        (
+            topic.name,
+            1,
+            n,
+            None,
+            b"x" * 999,
+            [("codec", codec.encode()), ("empty", b"")],
+            1_700_000_000.5,
+        )
+        for n, codec in enumerate(codecs)
+    ]
+
+
+def test_a_refused_message_fails_the_flush_and_the_commit(cluster, opened):
+    small = Topic(f"{cluster.settings.prefix}.small", {"max.message.bytes": 1_000_000})
+    cluster.admin.create([small], 1)
+    with pytest.raises(UserError, match=r"max\.message\.bytes"):
+        send(cluster, small.name, (0, "key", b"x" * 1_100_000))
+
+    member, assignment = join(cluster, opened)
+    writer, at = opened(cluster.transactions(small.name)), min(assignment.partitions)
+    writer.begin()
+    writer.send(small.name, [("key", b"x" * 1_100_000)], {"key": 0})
+    with pytest.raises(UserError):
+        writer.commit({at: 7}, assignment)
+    assert member.committed([at]) == {}
+
+
+def test_reading_ends_at_a_commit_marker_or_an_aborted_batch(cluster, opened):
+    member, assignment = join(cluster, opened)
+    topic, at = cluster.topics.deals, min(assignment.partitions)
+    cluster.prepare(topic)
+    writer = opened(cluster.transactions(topic.name))
+    write(writer, topic, ("kept", b"1"), ("gone", b"1"), ("gone", None))
+    writer.commit({at: 7}, assignment)
+    assert cluster.latest(topic) == {"kept": b"1"}
+
+    write(writer, topic, ("kept", b"2"))
+    opened(cluster.transactions(topic.name))  # Aborts it.
+    assert cluster.latest(topic) == {"kept": b"1"}
+    with pytest.raises(OutageError):
+        writer.commit({at: 8}, assignment)
+    assert eventually(lambda: member.committed([at])) == {at: 7}
+
+
+def test_reading_waits_for_an_open_transaction_and_takes_it_in(cluster, opened):
+    _, assignment = join(cluster, opened)
+    topic = cluster.topics.deals
+    partitions = cluster.partitions(topic)
+    writer, reader = opened(cluster.transactions(topic.name)), opened(cluster.reader())
+    write(writer, topic, ("late", b"1"))
+    reader.assign(dict.fromkeys(partitions, 0))
+    polls = cluster.read_until(reader, cluster.admin.ends(partitions))
+    assert [next(polls) for _ in range(4)] == [[]] * 4
+    writer.commit({min(assignment.partitions): 0}, assignment)
+    assert [run.values for runs in polls for run in runs] == [[b"1"]]
+
+
+def test_a_lapsed_assignment_cannot_commit(cluster, opened):
+    member, assignment = join(cluster, opened)
+    rival = opened(cluster.member([cluster.topics.changes.name]))
+
+    def shared():
+        mine, theirs = member.poll(0.02), rival.poll(0.02)
+        return mine and theirs and not mine.partitions & theirs.partitions
+
+    eventually(shared)
+    topic = cluster.topics.scores
+    cluster.prepare(topic)
+    zombie = opened(cluster.transactions(topic.name))
+    write(zombie, topic, ("stale", b"1"))
+    with pytest.raises(OutageError):
+        zombie.commit({min(assignment.partitions): 7}, assignment)
+    opened(cluster.transactions(topic.name))
+    assert cluster.latest(topic) == {}
+
+
+def test_reading_ends_across_compacted_gaps_and_emptied_markers(kafka_settings, opened):
+    eager = {"segment.ms": 100, "delete.retention.ms": 0, "min.cleanable.dirty.ratio": 0}
+    topic = Topic(f"{kafka_settings.prefix}.eager", {"cleanup.policy": "compact"} | eager)
+    with Cluster(kafka_settings) as cluster:
+        _, assignment = join(cluster, opened)
+        cluster.prepare(topic)
+        writer, offsets = opened(cluster.transactions(topic.name)), {min(assignment.partitions): 0}
+        write(writer, topic, ("kept", b"1"), ("over", b"1"), ("gone", b"1"))
+        writer.commit(offsets, assignment)
+        write(writer, topic, ("gone", None))
+        writer.commit(offsets, assignment)
+        write(writer, topic, ("aborted", b"1"))
+        opened(cluster.transactions(topic.name))
+    faster = kafka_settings.model_copy(update={"client": "confluent-kafka"})
+    with Cluster(faster) as confluent, Cluster(kafka_settings) as python:
+
+        def tombstone_removed():
+            time.sleep(0.3)
+            send(python, topic.name, (0, "over", b"2"))  # Closes a segment.
+            return b"gone" not in {message.key for message in confluent.read(topic)}
+
+        eventually(tombstone_removed)
+        for _ in range(8):  # The markers go in later rounds.
+            tombstone_removed()
+            assert python.latest(topic) == confluent.latest(topic) == {"kept": b"1", "over": b"2"}
+
+
+def test_the_loaded_state_has_outcomes_only_if_asked_and_live_deals_win(cluster):
+    def state(stage):
+        return shop.store_of(shop.event("upsert", "D", Stage=stage)).states[DEAL]["D"]
+
+    cluster.write(cluster.topics.deals, [("reopened", state("Open"))])
+    cluster.write(cluster.topics.outcomes, [("reopened", state("Won")), ("old", state("Lost"))])
+    cluster.write(cluster.topics.related, [('["no_longer_configured","X"]', state("Open"))])
+    assert load_store(cluster, shop.SCHEMA).states[DEAL] == {"reopened": state("Open")}
+    everything = load_store(cluster, shop.SCHEMA, retired=True).states[DEAL]
+    assert everything == {"reopened": state("Open"), "old": state("Lost")}
