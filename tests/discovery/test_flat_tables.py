@@ -43,6 +43,7 @@ def test_leaks_and_personal_data_are_left_out_and_strong_columns_stay(here):
         deal_name=lambda n, s, r: f"Deal {n}",
         org=lambda n, s, r: "ours",
         strong=lambda n, s, r: (s == "Won") ^ (r.random() < 0.05),
+        rival=lambda n, s, r: r.choice(["None", "Acme"]),
         is_mobile=lambda n, s, r: r.randrange(2),
         days_since_last_activity=lambda n, s, r: r.randrange(90),
         close_date_pushes=lambda n, s, r: r.randrange(4),
@@ -50,6 +51,7 @@ def test_leaks_and_personal_data_are_left_out_and_strong_columns_stay(here):
     write("deals.csv", rows)
     assert features(init(here)[0].deal) == {
         "stage", "amount", "strong", "is_mobile", "days_since_last_activity", "close_date_pushes",
+        "rival",
     }  # fmt: skip
 
 

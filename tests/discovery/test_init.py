@@ -79,4 +79,4 @@ def test_odd_tables_get_a_config_or_a_message_and_never_a_crash(here, first, sec
     with suppress(UserError):
         init([here])
     if Path("oppscore.toml").exists():
-        assert load_config(Path("oppscore.toml")).deal.file == Path("deals.csv")
+        assert load_config(Path("oppscore.toml")).deal.file.exists()

@@ -33,6 +33,7 @@ SAVED = {
     "two headers": "Deal,,Money,,\n" + CLEAN,
     "footer": CLEAN + '\n\n"Open pipeline"\n"Confidential - Do Not Distribute"\nBy Ann,2026\n',
     "total": CLEAN + "Total,,23900.5,,\n",
+    "statistics": CLEAN + "Total,Sum,23900.5,,\n,Count,3,,\n",
     "blank rows": CLEAN.replace("\nD-2", "\n\n  \n,,,,\nD-2") + ",,,,\n\n",
     "other headers": " ID ,stage,AMOUNT,close_date,region\n" + BODY,
     "spaces": CLEAN.replace(", ", "@").replace(",", ", ").replace("@", ", "),
@@ -44,6 +45,11 @@ SAVED = {
 @pytest.mark.parametrize("way", SAVED)
 def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, way):
     assert rows(save(tmp_path, SAVED[way])) == EXPECTED
+
+
+def test_a_last_row_that_is_data_is_never_taken_for_a_footer(tmp_path):
+    assert rows(save(tmp_path, CLEAN + "\nD-4,Open,,,\n"))[-1]["Id"] == "D-4"
+    assert rows(save(tmp_path, CLEAN + "Average,1,2,,\n"))[-1]["Id"] == "Average"
 
 
 def test_utf8_is_never_taken_for_windows_text(tmp_path):
@@ -69,6 +75,15 @@ def test_a_workbook_is_read_from_its_first_visible_sheet(tmp_path):
         sheet.append([*(deal | {"CloseDate": date.fromisoformat(deal["CloseDate"])}).values()])
     book.save(tmp_path / "deals.xlsx")
     assert rows(tmp_path / "deals.xlsx") == EXPECTED
+
+
+def test_a_merged_cell_is_the_value_of_each_of_its_rows(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [HEADER.split(","), *(list(deal.values()) for deal in EXPECTED)]:
+        book.active.append(row)
+    book.active.merge_cells("E2:E3")
+    book.save(tmp_path / "deals.xlsx")
+    assert [row["Region"] for row in rows(tmp_path / "deals.xlsx")] == ["Zürich", "Zürich", None]
 
 
 def test_parquet_numbers_ignore_the_decimal_setting(tmp_path):

@@ -70,7 +70,7 @@ def _unfit(field: DraftField, table: DraftTable) -> str | None:
         return "an earlier score"
     if _is_name(field, table):
         return _NAME
-    if len(field.distinct) == 1 and field.filled.all():
+    if len(field.distinct) == len(set(field.cells.values)) == 1:
         return "the same in every row"
     return None
 

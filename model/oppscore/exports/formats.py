@@ -90,9 +90,16 @@ def _worksheet(path: Path, name: str | None, expected: Collection[str]) -> Sheet
         raise UserError(f"{path} has no sheet {name!r}. Set dialect.sheet to one of {names}.")
     chosen = name if name in names else names[0]
     try:
-        grid = CalamineWorkbook.from_path(path).get_sheet_by_name(chosen).to_python(False)
+        merges = path.suffix.lower() != ".ods"  # Calamine does not give an ODS file's.
+        book = CalamineWorkbook.from_path(path)
+        sheet = book.get_sheet_by_name(chosen, load_merged_cells=merges)
+        grid = sheet.to_python(skip_empty_area=False)
     except CalamineError as error:
         raise _not_a_workbook(path, error) from None
+    # A cell merged down over several rows is the value of each.
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges if merges else ():
+        for row in grid[top + 1 : bottom + 1]:
+            row[left : left + 1] = grid[top][left : left + 1]
     source = f"{path} (sheet {chosen})" if len(names) > 1 else str(path)
     return grid_sheet(source, (list(map(_text, row)) for row in grid), expected)
 

@@ -17,9 +17,9 @@ HEAD_CHARACTERS = 1 << 17  # Also the longest cell that the csv module takes.
 FOOTER_ROWS = 30
 
 _FIGURE = re.compile(r"(?:[A-Z]{3} )?[\W\d]*(?:[eE][+-]\d+| [A-Z]{3})?|[\d-]{10}T[\d:.+Z-]+")
-_TOTAL = re.compile(
-    r"(?:(?:grand )?totals?|sum|count|avg|average|summe|gesamt)(?:\W.*\d.*|\W*)", re.IGNORECASE
-)
+_TOTAL = re.compile(r"(?:(?:grand )?totals?|summe|sum|gesamt)(?: ?[:(].*)?", re.IGNORECASE)
+_ID = re.compile(r"|\S*\d\S*")
+_STATISTICS = ("Sum", "Count", "Avg", "Min", "Max")
 
 
 class Layout(NamedTuple):
@@ -80,22 +80,24 @@ def _header_place(rows: list[Row], expected: set[str]) -> int | None:
 def footer_length(tail: list[Row], width: int) -> int:
     """How many of these last rows are no data: totals, and notes set apart from the table."""
     start = len(tail)
-    for place in reversed(range(len(tail))):
-        filled = [cell for cell in tail[place] if cell]
-        if not filled or _is_total(filled):
+    for place, row in reversed(list(enumerate(tail))):
+        if not any(row) or _is_total(row):
             start = place
-        elif len(filled) > min(2, width // 2) or not any(map(_is_prose, filled)):
+        elif not _is_note(row, width):
             break
-        elif len(tail[place]) == 1 and start == place + 1:
+        elif len(row) == 1 and start == place + 1:
             start = place
     return len(tail) - start
 
 
-def _is_total(filled: Row) -> bool:
-    labelled = _TOTAL.fullmatch(filled[0]) is not None
-    return labelled and all(_TOTAL.fullmatch(c) or _FIGURE.fullmatch(c) for c in filled)
+def _is_total(row: Row) -> bool:
+    """Salesforce goes on below its total, with a row for each statistic."""
+    label, *rest = filter(None, row)
+    labelled = _TOTAL.fullmatch(label) or (label in _STATISTICS and not row[0])
+    return bool(labelled) and all(cell in _STATISTICS or _FIGURE.fullmatch(cell) for cell in rest)
 
 
-def _is_prose(cell: str) -> bool:
-    """An id alone is a deal with empty fields, or a file cut short; it is never a footer."""
-    return " " in cell or not any(map(str.isdigit, cell))
+def _is_note(row: Row, width: int) -> bool:
+    """An id alone is a deal with empty fields, or a file cut short; it is never a note."""
+    sparse = sum(map(bool, row)) <= min(2, width // 2)
+    return sparse and not _ID.fullmatch(row[0])
