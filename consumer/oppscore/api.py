@@ -1,11 +1,12 @@
 """oppscore from Python: load a model, then score and explain deals."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from os import PathLike
 from pathlib import Path
 from typing import Any, overload
 
+import numpy as np
 import pandas as pd
 
 from oppscore.base import UserError
@@ -81,12 +82,24 @@ class Oppscore:
     def _deal(self, deal: Mapping[str, Any] | str) -> Deal:
         if isinstance(deal, str):
             return self._offline.stored(deal)
-        # A row taken from a DataFrame marks its empty cells with NaN.
-        fields = {name: None if pd.isna(v) is True else v for name, v in deal.items()}
-        row = self._offline.admit(DEAL, "new", fields)
+        row = self._offline.admit(
+            DEAL, "new", {name: _plain(value) for name, value in deal.items()}
+        )
+        if deal and self._config.deal.fields.keys().isdisjoint(row.fields or ()):
+            known = ", ".join(sorted(self._model.deal_fields))
+            raise UserError(f"The dict has none of the deal's fields. The model reads: {known}.")
         row.id = (row.fields or {}).get(self._config.deal.id or "") or row.id
         return self._offline.given(row)
 
 
 def _clock(as_of: datetime | None) -> datetime:
     return utc(as_of) if as_of else datetime.now(UTC)
+
+
+def _plain(value: Any) -> Any:
+    """A Python, NumPy or pandas value as the JSON that an event would hold."""
+    if pd.isna(value) is True:
+        return None
+    if isinstance(value, date):
+        return value.isoformat()
+    return value.item() if isinstance(value, np.generic) else value

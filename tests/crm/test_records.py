@@ -60,6 +60,13 @@ def test_a_gap_lasts_until_a_later_whole_record():
     assert record_of(*events, event("upsert", "1", 3)).gap is None
 
 
+def test_an_export_taken_after_a_gap_clears_it_though_its_row_is_older():
+    gap, row = event("gap", "1", 2), event("upsert", "1", 1)
+    row.read_at = event("gap", "1", 3).time
+    assert record_of(gap, row).gap is record_of(row, gap).gap is None
+    assert record_of(row, event("gap", "1", 4)).gap is not None
+
+
 def test_a_feed_of_whole_rows_does_not_flush_the_history():
     stages = ["A", "B"] + ["C"] * 3 * MAX_HISTORY
     record = record_of(*(event("upsert", "1", day, Stage=s) for day, s in enumerate(stages)))
@@ -70,7 +77,7 @@ def test_a_feed_of_whole_rows_does_not_flush_the_history():
 
 
 def test_state_of_format_1_opens_whole():
-    state = b'[1,{"Amount":2.0},[5.0],{"Amount":[6.0,1]},{"Amount":[[[6.0,1],2.0]]},false,[7.0],null,null]'
+    state = b'[1,{"Amount":2.0},[5.0],{"Amount":[6.0,1]},{"Amount":[[[6.0,1],2.0]]},false,[7.0],0,null,null]'
     record = Record.load(state)
     assert (record.fields, record.whole, record.gap) == ({"Amount": 2}, [5], [7])
     assert record.dump() == state

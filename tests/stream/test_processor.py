@@ -194,6 +194,19 @@ def test_a_merged_deal_continues_under_its_new_id():
     assert scores["2"]["probability"] == published(processor(), deal(), late)["1"]["probability"]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_links_follow_a_merge_whenever_they_arrive(order):
+    item = event("upsert", "I", entity="line_item", Deal="1", Quantity=9)
+    merges = event("merge", "1", 2, into="2"), event("merge", "A", 2, entity="account", into="B")
+    scorer, scores = processor(), {}
+    for change in [item, deal(), account(5), *merges][::order]:
+        scores |= published(scorer, change)
+    assert scores["2"]["missing"] == ["lead"]
+    scores = published(scorer, event("patch", "B", 3, entity="account", Staff=990))
+    unmerged = published(processor(), item, deal(), account(990))
+    assert scores["2"]["probability"] == unmerged["1"]["probability"]
+
+
 def test_deals_merged_into_each_other_do_not_circle_for_ever():
     merges = event("merge", "1", 1, into="2"), event("merge", "2", 1, into="1")
     assert published(processor(), deal("1"), deal("2"), *merges) == {"1": None, "2": None}

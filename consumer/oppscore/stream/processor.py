@@ -125,6 +125,8 @@ class Processor:
             deal, changed = self._apply(DEAL, id, events, results)
             trigger: Trigger = changed if changed or (events and not table) else table
             status = status_of(deal, self._schema)
+            if deal.merged_into:
+                results.follow_ups += self.store.repointed(id, deal)
             if status == "scored":
                 open_deals.append((id, deal, events, trigger))
             elif (

@@ -40,6 +40,9 @@ class Event(BaseModel):
     fields: dict[str, Any] | None = Field(
         None, description="By the CRM's own names. In a patch, absent is unchanged, null cleared."
     )
+    read_at: datetime | None = Field(
+        None, description="When an upsert's record was read from the CRM. It clears earlier gaps."
+    )
     into: Id | None = Field(None, description="The id that a merged record continues under.")
     hops: int = Field(0, ge=0, description="Set by oppscore: merged records it has passed through.")
 

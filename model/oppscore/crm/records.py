@@ -11,6 +11,7 @@ import orjson
 
 from oppscore.base import UserError
 from oppscore.crm.events import Event, Op
+from oppscore.crm.values import utc
 
 FORMAT = 1
 MAX_RECORD_BYTES = 2 << 20
@@ -33,6 +34,8 @@ class Record:
     deleted: bool = False
     # A change that the source lost after `whole`, which makes the record stale.
     gap: Stamp | None = None
+    # When the record was last read whole from the CRM. That makes good every earlier gap.
+    read_at: float = 0
     merged_into: str | None = None
     # What the scorer last said about a deal. Stored here so that both commit together.
     memo: list[Any] | None = None
@@ -65,6 +68,8 @@ class Record:
         if op == "upsert":
             for name in tracked:
                 self._observe(name, stamp, fields.get(name))
+            if event.read_at:
+                self.read_at = max(self.read_at, utc(event.read_at).timestamp())
         elif op == "merge":
             self.merged_into, self.deleted, self.whole = event.into, True, stamp
             self.fields, self.patched, self.history, self.gap = {}, {}, {}, None
@@ -74,12 +79,12 @@ class Record:
         elif current:
             self.deleted = op != "upsert"
             changed = self._replace(stamp, {} if self.deleted else fields)
+        if self.gap and self.gap <= max([self.read_at], stamp if current and op != "gap" else []):
+            self.gap = None
         return changed
 
     def _replace(self, stamp: Stamp, fields: dict[str, Any]) -> list[str]:
         old, self.whole = self.fields, stamp
-        if self.gap is not None and self.gap <= stamp:
-            self.gap = None
         if not old:
             self.fields = fields.copy()
             return list(fields)
@@ -120,25 +125,18 @@ class Record:
 
     def events(self, entity: str, id: str) -> Iterator[Event]:
         """Events that rebuild this record's values and history under `id`."""
-
-        def event(op: Op, stamp: Stamp, fields: dict[str, Any] | None = None) -> Event:
-            time, seq = datetime.fromtimestamp(stamp[0], UTC), tuple(map(int, stamp[1:]))
-            return Event(entity=entity, id=id, op=op, time=time, seq=seq or None, fields=fields)
-
         if self.whole is not None:
             older = {name: v for name, v in self.fields.items() if name not in self.patched}
-            yield (
-                event("delete", self.whole) if self.deleted else event("upsert", self.whole, older)
-            )
+            yield event_at(self.whole, entity, id, "delete" if self.deleted else "upsert", older)
         for name, seen in self.history.items():
-            yield from (event("patch", stamp, {name: value}) for stamp, value in seen)
-        for name, stamp in self.patched.items():
-            yield event("patch", stamp, {name: self.fields[name]})
+            yield from (event_at(at, entity, id, "patch", {name: value}) for at, value in seen)
+        for name, at in self.patched.items():
+            yield event_at(at, entity, id, "patch", {name: self.fields[name]})
         if self.gap is not None:
-            yield event("gap", self.gap)
+            yield event_at(self.gap, entity, id, "gap", None)
 
     def dump(self) -> bytes:
-        return orjson.dumps(
+        state = orjson.dumps(
             (
                 FORMAT,
                 self.fields,
@@ -147,10 +145,14 @@ class Record:
                 self.history,
                 self.deleted,
                 self.gap,
+                self.read_at,
                 self.merged_into,
                 self.memo,
             )
         )
+        return memoryview(
+            state
+        ).tobytes()  # orjson's own result holds on to kilobytes of spare room.
 
     @classmethod
     def load(cls, state: bytes) -> "Record":
@@ -161,3 +163,8 @@ class Record:
                 "Upgrade oppscore."
             )
         return cls(*parts)
+
+
+def event_at(stamp: Stamp, entity: str, id: str, op: Op, fields: dict[str, Any] | None) -> Event:
+    time, seq = datetime.fromtimestamp(stamp[0], UTC), tuple(map(int, stamp[1:]))
+    return Event(entity=entity, id=id, op=op, time=time, seq=seq or None, fields=fields)

@@ -1,10 +1,10 @@
 """Every record in memory, and the indexes that lead from a related record back to its deals."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from oppscore.crm.events import Event
-from oppscore.crm.records import Record
+from oppscore.crm.records import MAX_HOPS, Record, event_at
 from oppscore.crm.schema import DEAL, Schema
 
 Fields = dict[str, Any]
@@ -20,6 +20,8 @@ class Store:
         self._parsed: dict[str, dict[str, Fields | None]] = {entity: {} for entity in schema.tables}
         # For each joined table: the id that a link holds -> the records that hold it.
         self._holders: dict[str, dict[str, set[str]]] = {table: {} for table in schema.joins}
+        # For each table: a record -> those that were merged into it, and that links still name.
+        self._absorbed: dict[str, dict[str, set[str]]] = {entity: {} for entity in schema.tables}
         self._link_fields: dict[str, list[str]] = {entity: [] for entity in schema.tables}
         self._link_indexes: dict[str, list[dict[str, set[str]]]] = {e: [] for e in schema.tables}
         for join in schema.joins.values():
@@ -38,6 +40,8 @@ class Store:
         record.apply(event, self.schema.tracked if event.entity == DEAL else ())
         self.relink(event.entity, event.id, links, self.links(event.entity, record))
         self.write(event.entity, event.id, record.dump())
+        if record.merged_into and event.entity == DEAL:
+            follow_ups += self.repointed(event.id, record)
         for follow_up in follow_ups:
             self.apply(follow_up)
         return record
@@ -85,10 +89,13 @@ class Store:
 
     def _parse(self, entity: str, id: str) -> Fields | None:
         record = self.get(entity, id)
-        if record is None or record.deleted:
-            return None
-        self._parsed[entity][id] = record.fields
-        return record.fields
+        if record and not record.deleted:
+            self._parsed[entity][id] = record.fields
+        for _ in range(MAX_HOPS):
+            if record and record.merged_into:
+                self._absorbed[entity].setdefault(record.merged_into, set()).add(id)
+                record = self.get(entity, record.merged_into)
+        return record.fields if record and not record.deleted else None
 
     def pointing_at(self, table: str, deal: str) -> list[Fields]:
         """The fields of `table`'s records that point at a deal, in the order of their ids."""
@@ -106,10 +113,22 @@ class Store:
         if join.backward:
             deal = (self.get(entity, id) or Record()).fields.get(join.field)
             return self.deals_using(DEAL, deal) if isinstance(deal, str) else []
-        holders = self._holders[entity].get(id, ())
+        names = (id, *self._absorbed[entity].get(id, ()))
+        holders = [holder for name in names for holder in self._holders[entity].get(name, ())]
         if join.parent == DEAL:
-            return list(holders)
+            return holders
         return {deal for holder in holders for deal in self.deals_using(join.parent, holder)}
+
+    def repointed(self, id: str, deal: Record) -> Iterator[Event]:
+        """Patches that move a merged deal's leads and line items to its successor."""
+        for join in self.schema.joins.values():
+            for holder in self._holders[join.table].get(id, ()) if join.backward else ():
+                record = Record.load(self.states[join.table][holder])
+                linked = record.patched.get(join.field) or record.whole
+                if deal.whole and linked and linked < deal.whole:
+                    yield event_at(
+                        deal.whole, join.table, holder, "patch", {join.field: deal.merged_into}
+                    )
 
     def unmatched(self) -> dict[str, dict[str, int]]:
         """For each link, as `table.field`: the ids that no record has, and how often each is used."""
