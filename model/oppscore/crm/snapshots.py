@@ -39,11 +39,16 @@ _TYPES = {
 }
 
 
+# Finds in a deal's record the model that last scored it, and the probability.
+LastScore = Callable[[Record], tuple[str | None, float | None]]
+
+
 class Row(NamedTuple):
     entity: str
     id: str
     deal: str | None  # The deal that it is, or is part of, as a line item is.
-    probability: float | None  # An open deal's score.
+    model: str | None
+    probability: float | None  # An open deal's score, by that model.
     state: str
 
 
@@ -52,7 +57,8 @@ class Outcome(NamedTuple):
     won: bool
     dated: datetime  # The first snapshot that saw the deal closed.
     noticed: datetime  # When that was written, by the wall clock that also dates models.
-    probability: float | None  # Its last score while open.
+    model: str | None
+    probability: float | None  # Its last score while open, by that model.
     state: str
 
 
@@ -79,9 +85,10 @@ class Snapshots:
         table = self._unerased(self._read(self.folder / _OUTCOMES, Outcome))
         return {outcome.deal: outcome for outcome in map(Outcome, *_columns(table))}
 
-    def scores(self, time: datetime) -> dict[str, float]:
-        """The probability of each deal that was open."""
-        table = self._read(self.path(time), Row).filter(pc.field("probability").is_valid())
+    def scores(self, time: datetime, model: str) -> dict[str, float]:
+        """The probability of each deal that was open, if `model` gave it."""
+        scored = (pc.field("model") == model) & pc.field("probability").is_valid()
+        table = self._read(self.path(time), Row).filter(scored)
         return dict(zip(*_columns(self._unerased(table), "id", "probability"), strict=True))
 
     def stores(self, schema: Schema) -> Iterator[tuple[datetime, Store]]:
@@ -109,8 +116,7 @@ class Snapshots:
             self._scrub()
             yield
 
-    def write(self, store: Store, time: datetime, score: Callable[[Record], float | None]) -> None:
-        """Add a snapshot. `score` finds a deal's last probability in its record."""
+    def write(self, store: Store, time: datetime, score: LastScore) -> None:
         time = time.replace(microsecond=0)
         with self.locked():
             if time < (newest := max(self.times(), default=time)):
@@ -123,8 +129,8 @@ class Snapshots:
                 known = outcomes.pop(row.id, None) if row.entity == DEAL else None
                 if row.entity == DEAL and (status := _status(record, store.schema)):
                     first = (known.dated, known.noticed) if known else (time, now)
-                    won = status == "won"
-                    outcomes[row.id] = Outcome(row.id, won, *first, row.probability, row.state)
+                    last = row.model, row.probability, row.state
+                    outcomes[row.id] = Outcome(row.id, status == "won", *first, *last)
                 elif known and record.whole is None:
                     outcomes[row.id] = known  # A stray patch to a deal that has left memory.
                 else:
@@ -198,18 +204,18 @@ class Snapshots:
         return table
 
 
-def _rows(store: Store, score: Callable[[Record], float | None]) -> Iterator[tuple[Row, Record]]:
+def _rows(store: Store, score: LastScore) -> Iterator[tuple[Row, Record]]:
     for entity, states in store.states.items():
         join = store.schema.joins.get(entity)
         for id in sorted(states):
             record = Record.load(states[id])
             if entity == DEAL:
                 # Without the scorer's notes, a deal that nobody edits stays the same bytes.
-                probability, record.memo = score(record), None
-                yield Row(entity, id, id, probability, record.dump().decode()), record
+                last, record.memo = score(record), None
+                yield Row(entity, id, id, *last, record.dump().decode()), record
             else:
                 deal = record.fields.get(join.field) if join and join.backward else None
-                yield Row(entity, id, deal and str(deal), None, states[id].decode()), record
+                yield Row(entity, id, deal and str(deal), None, None, states[id].decode()), record
 
 
 def _status(deal: Record, schema: Schema) -> str | None:

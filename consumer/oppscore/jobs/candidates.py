@@ -1,0 +1,88 @@
+"""A challenger for the model in service: it learns from all history, or from its recent part."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from math import inf, isnan
+from typing import NamedTuple
+
+from oppscore.jobs.gate import SURE
+from oppscore.scoring.model import Model
+from oppscore.training.examples import Examples, examples_of
+from oppscore.training.past import Past
+from oppscore.training.settings import TrainingSettings
+from oppscore.training.table import Floats
+from oppscore.training.train import Trained, learn
+
+MOST_HELD_OUT = 500  # The newest deals are also those that a new model most needs to learn from.
+FEWEST_LEARNT = 300
+SHORTER = (2, 4, 8, 16)  # Together they cost less than the training on everything.
+
+
+class Challenger(NamedTuple):
+    trained: Trained
+    deals: int  # The closed deals that it learnt from.
+    test: Examples
+
+
+def challenger(
+    past: Past, fresh: Collection[str], settings: TrainingSettings, tell: Callable[[str], None]
+) -> Challenger:
+    """Hold the newest `fresh` deals out. The rest of them are its edge over the model in service.
+
+    When what wins deals has changed, old deals teach the opposite of new ones, and a model of both
+    knows nothing. So a shorter history is taken where it clearly does better.
+    """
+    closed = _in_order_of_closing(past)
+    judged = [id for id in closed if id in fresh][::-1][: min(len(fresh) // 2, MOST_HELD_OUT)]
+    test = examples_of(past).of(judged)
+    cut = min((_closed(past, id) for id in judged), default=inf)
+    before = _between(past.without(judged), -inf, cut)
+    best = None
+    for deals, window in _windows(before, settings):
+        tell(f"Training on {deals:,} closed deals, with the newest {len(judged):,} held out.")
+        trained = learn(window, settings)
+        if best is None or _clearly_beats(trained.model, best.trained.model, test):
+            best = Challenger(trained, deals, test)
+    assert best is not None
+    return best
+
+
+def predictions(model: Model, test: Examples) -> Floats:
+    return model.probabilities(test.rows_for(model))[:, -1]
+
+
+def _windows(past: Past, settings: TrainingSettings) -> Iterator[tuple[int, Past]]:
+    closed = _in_order_of_closing(past)
+    yield len(closed), past
+    for count in (len(closed) // divisor for divisor in SHORTER):
+        won = sum(bool(past.lives[id].won) for id in closed[-count:])
+        if count >= FEWEST_LEARNT and min(won, count - won) >= settings.min_outcomes:
+            start = _closed(past, closed[-count])
+            yield count, _between(past.without(closed[:-count]), start, inf)
+
+
+def _between(past: Past, start: float, end: float) -> Past:
+    """Rows are cut by date. Cutting only by deal would leave, at each edge, just the slow ones."""
+    replayed, snapped = (
+        table.take((start <= table.time) & (table.time <= end))
+        for table in (past.replayed, past.snapped)
+    )
+    return replace(past, replayed=replayed, snapped=snapped, end=min(past.end, end))
+
+
+def _clearly_beats(model: Model, other: Model, test: Examples) -> bool:
+    if not test.outcomes.fewest:
+        return False
+    gain, error = test.outcomes.gain(predictions(model, test), over=predictions(other, test))
+    return gain > SURE * error
+
+
+def _in_order_of_closing(past: Past) -> list[str]:
+    closed = (id for id, life in past.lives.items() if life.won is not None)
+    return sorted(closed, key=lambda id: (_closed(past, id), id))
+
+
+def _closed(past: Past, id: str) -> float:
+    """A deal with no date is taken to be the oldest."""
+    time = past.lives[id].closed
+    return -inf if isnan(time) else time

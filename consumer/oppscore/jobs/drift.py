@@ -1,0 +1,138 @@
+"""Signs that the CRM has moved away from what the model in service learnt."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from heapq import nsmallest
+from math import sqrt
+from typing import NamedTuple
+from zlib import crc32
+
+import numpy as np
+
+from oppscore.crm.records import Record
+from oppscore.crm.schema import DEAL
+from oppscore.crm.snapshots import Outcome, Snapshots
+from oppscore.crm.store import Store
+from oppscore.crm.values import day_of, fold
+from oppscore.features.encoder import Rows
+from oppscore.jobs.snapshot import weekly
+from oppscore.scoring.model import Model
+from oppscore.scoring.scorer import Scorer, status_of
+from oppscore.scoring.settings import ScoringSettings
+from oppscore.training.metrics import Outcomes
+from oppscore.training.table import Floats
+
+# A difference between two shares is reported if it is this large, and this many standard errors.
+LARGE, CLEAR = 0.15, 3
+FEWEST_DEALS = 30
+MOST_DEALS = 5000  # Enough to measure a fill rate within two points.
+# These fill up as the stream gathers history, whatever the CRM does.
+_DERIVED = ("empty", "days_in_stage", "pushes", "changes", "growth")
+
+
+class WinRate(NamedTuple):
+    """The closed deals that once had a grade: the share their scores promised, and that won."""
+
+    grade: str
+    deals: int
+    expected: float
+    won: float
+    standard_error: float
+
+    def warning(self) -> str | None:
+        if self.deals < FEWEST_DEALS or not _stands_out(
+            self.won - self.expected, self.standard_error
+        ):
+            return None
+        return (
+            f"Deals of grade {self.grade} were won {self.won:.0%} of the time, and their scores "
+            f"said {self.expected:.0%} ({self.deals:,} deals)."
+        )
+
+
+def win_rates(
+    model: Model, snapshots: Snapshots, closed: Mapping[str, Outcome], scoring: ScoringSettings
+) -> list[WinRate]:
+    """By each week's score, because the last before a close already half knows how it ends."""
+    had = [
+        (id, probability)
+        for time in weekly(snapshots.times())
+        for id, probability in snapshots.scores(time, model.id).items()
+        if id in closed
+    ]
+    unseen = map(closed.__getitem__, closed.keys() - {id for id, _ in had})
+    had += [(it.deal, it.probability) for it in unseen if it.probability and it.model == model.id]
+    _, deals = np.unique([id for id, _ in had], return_inverse=True)
+    expected = np.array([probability for _, probability in had])
+    outcomes = Outcomes(np.array([closed[id].won for id, _ in had]), np.ones(len(had)), deals)
+    grades = (np.round(100 * expected)[:, None] < scoring.grades).sum(axis=1)
+    return [
+        _win_rate("ABCD"[grade], outcomes.take(grades == grade), expected[grades == grade])
+        for grade in np.unique(grades)
+    ]
+
+
+def _win_rate(grade: str, rows: Outcomes, expected: Floats) -> WinRate:
+    error = rows.error(rows.won - expected)
+    return WinRate(grade, rows.deals, float(expected.mean()), rows.rate, error)
+
+
+def fill_changes(model: Model, store: Store, now: datetime) -> Iterator[str]:
+    """Fields that open deals have more or less often than the deals that the model learnt from."""
+    deals = nsmallest(MOST_DEALS, _open_deals(store), key=lambda deal: crc32(deal[0].encode()))
+    if len(deals) < FEWEST_DEALS:
+        return
+    ids, records = zip(*deals, strict=True)
+    batch = Scorer(model, store, ScoringSettings()).batch(ids, records, day_of(now))
+    columns, past = model.card.columns, _as_when_open(model)
+    rows = model.encoder.encode(batch.facts(columns), len(ids))
+    changes = {}
+    for column, then, today in zip(
+        columns, _filled(model, past), _filled(model, rows), strict=True
+    ):
+        error = sqrt(then * (1 - then) / past.size + today * (1 - today) / rows.size)
+        if column.measure not in _DERIVED and _stands_out(today - then, error):
+            changes[column.source] = f"{today:.0%} of open deals, and was on {then:.0%}"
+    yield from (f"`{name}` is filled on {change} in training." for name, change in changes.items())
+
+
+def new_stages(model: Model, store: Store, exported: Store) -> Iterator[str]:
+    """A model that does not read the stage is taken to know those of the exports' open deals."""
+    name = store.schema.roles.stage or ""
+    learnt = [s for column in model.card.columns if column.name == name for s in column.categories]
+    if known := set(map(fold, learnt or _stages(exported, name))):
+        for stage, count in _stages(store, name).most_common():
+            if fold(stage) not in known:
+                yield (
+                    f"The stage `{stage[:80]}` is new, on {count:,} open deals. "
+                    "If it closes a deal, add it under [outcome]."
+                )
+
+
+def _open_deals(store: Store) -> Iterator[tuple[str, Record]]:
+    deals = ((id, Record.load(state)) for id, state in store.states[DEAL].items())
+    return ((id, deal) for id, deal in deals if status_of(deal, store.schema) == "scored")
+
+
+def _stages(store: Store, name: str) -> Counter[str]:
+    return Counter(str(stage) for _, deal in _open_deals(store) if (stage := deal.fields.get(name)))
+
+
+def _as_when_open(model: Model) -> Rows:
+    """The model's sample, less the rows without a stage: those were read after the close."""
+    rows, names = model.sample.rows, [column.name for column in model.card.columns]
+    if model.card.crm.roles.stage not in names:
+        return rows
+    staged = rows.owners[rows.features == names.index(model.card.crm.roles.stage or "")]
+    return rows.take(staged) if len(staged) >= FEWEST_DEALS else rows
+
+
+def _filled(model: Model, rows: Rows) -> list[float]:
+    """The share of rows in which each column is known, as the first features tell."""
+    count = len(model.card.columns)
+    return list(np.bincount(rows.features, minlength=count)[:count] / rows.size)
+
+
+def _stands_out(difference: float, error: float) -> bool:
+    return abs(difference) > max(LARGE, CLEAR * error)

@@ -1,0 +1,101 @@
+"""One run of the retraining job: look for drift, train on what is new, and promote if it passes."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+
+from oppscore.crm.records import Record
+from oppscore.crm.schema import DEAL, Schema
+from oppscore.crm.snapshots import Outcome, Snapshots
+from oppscore.crm.store import Store
+from oppscore.exports.tables import export_events
+from oppscore.jobs import drift
+from oppscore.jobs.candidates import challenger, predictions
+from oppscore.jobs.gate import judge
+from oppscore.jobs.settings import RetrainSettings
+from oppscore.scoring.model import Model
+from oppscore.scoring.registry import Decision, Registry
+from oppscore.scoring.scorer import status_of
+from oppscore.scoring.settings import ScoringSettings
+from oppscore.training.past import read_past
+from oppscore.training.settings import TrainingSettings
+
+
+class Result(NamedTuple):
+    action: Literal["waiting", "promoted", "rejected"]
+    reason: str
+    model: str  # In service afterwards.
+    candidate: str | None
+    evidence: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Retraining:
+    schema: Schema
+    registry: Registry
+    snapshots: Snapshots
+    settings: RetrainSettings
+    training: TrainingSettings
+    scoring: ScoringSettings
+    tell: Callable[[str], None] = lambda _: None
+
+    def run(self, now: datetime, store: Store) -> Result:
+        """`store` is the state that the newest snapshot, dated `now`, was taken from."""
+        history = self.registry.history()
+        model = self.registry.load(history[-1].serving if history else None)
+        model.check(self.schema)
+        exported = Store(self.schema)
+        exported.apply_all(event for event in export_events(self.schema) if event.entity == DEAL)
+        fresh = self._fresh(model, history, exported)
+
+        win_rates = drift.win_rates(model, self.snapshots, fresh, self.scoring)
+        warnings = [
+            *drift.fill_changes(model, store, now),
+            *drift.new_stages(model, store, exported),
+            *filter(None, (rate.warning() for rate in win_rates)),
+        ]
+        for warning in warnings:
+            self.tell(f"Drift: {warning}")
+        evidence = {"drift": warnings, "win_rates": [rate._asdict() for rate in win_rates]}
+
+        # Counting from the last decision of any kind keeps a rejected model from trying its luck
+        # on the same deals until it passes, and lets a rollback stand.
+        new = sum(outcome.noticed > history[-1].at for outcome in fresh.values())
+        if new < self.settings.min_outcomes:
+            reason = (
+                f"{new:,} deals have closed since {history[-1].model} was {history[-1].action}, "
+                f"and retraining waits for {self.settings.min_outcomes:,}."
+            )
+            return Result("waiting", reason, model.id, None, evidence)
+        return self._challenge(model, fresh, history[-1], evidence)
+
+    def _fresh(self, model: Model, history: list[Decision], exported: Store) -> dict[str, Outcome]:
+        """The outcomes that came after the model went into service, so that it cannot know them."""
+        since = max(model.card.trained_at, *(it.at for it in history if it.action != "rejected"))
+        return {
+            id: outcome
+            for id, outcome in self.snapshots.outcomes().items()
+            if outcome.noticed > since
+            and status_of(exported.get(DEAL, id) or Record(), self.schema) not in ("won", "lost")
+        }
+
+    def _challenge(
+        self, old: Model, fresh: Collection[str], after: Decision, evidence: dict[str, Any]
+    ) -> Result:
+        events, stores = export_events(self.schema), self.snapshots.stores(self.schema)
+        past = read_past(
+            self.schema, events, stores, also=old.card.columns, seed=self.training.seed
+        )
+        trained, deals, test = challenger(past, fresh, self.training, self.tell)
+        new = trained.model
+        verdict = judge(
+            test.outcomes, predictions(old, test), predictions(new, test), self.settings.tolerance
+        )
+        evidence |= verdict.evidence | {"against": old.id, "learnt_from": deals}
+        action: Literal["promoted", "rejected"] = "promoted" if verdict.passed else "rejected"
+        self.registry.add(new, trained.report(self.scoring.grades))
+        self.registry.decide(
+            action, new.id, verdict.reason, after=after, schema=self.schema, evidence=evidence
+        )
+        return Result(action, verdict.reason, (new if verdict.passed else old).id, new.id, evidence)

@@ -1,0 +1,80 @@
+"""Take a snapshot of the stream's state, and thin out the old ones."""
+
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+
+from oppscore.base import UserError
+from oppscore.crm.records import Record
+from oppscore.crm.schema import DEAL, Schema
+from oppscore.crm.snapshots import Snapshots
+from oppscore.crm.store import Store
+from oppscore.jobs.settings import SnapshotSettings
+from oppscore.sources.settings import Source
+from oppscore.stream.outbox import MODEL, TRAIL
+from oppscore.transport.client import OutageError
+from oppscore.transport.cluster import Cluster
+from oppscore.transport.settings import KafkaSettings
+from oppscore.transport.state import load_store
+
+
+def take_snapshot(
+    schema: Schema,
+    kafka: KafkaSettings,
+    sources: Sequence[Source],
+    settings: SnapshotSettings,
+    as_of: datetime | None = None,
+) -> tuple[datetime, Store]:
+    snapshots = Snapshots(settings.folder)
+    # Reading under the lock keeps two jobs' snapshots in the order of their states.
+    with snapshots.locked(), Cluster(kafka) as cluster:
+        _await_scorer(cluster, [source.topic for source in sources], settings.catch_up_seconds)
+        store = load_store(cluster, schema, retired=True)
+        if not store.states[DEAL]:
+            raise UserError(
+                f"{cluster.topics.deals.name} holds no deals, so there is nothing to snapshot. "
+                "Run `oppscore produce` and `oppscore consume` first."
+            )
+        # Dated once it is read, so that nothing in it is later than its date.
+        now = as_of or datetime.now(UTC)
+        save(snapshots, store, now, settings)
+    return now, store
+
+
+def save(snapshots: Snapshots, store: Store, now: datetime, settings: SnapshotSettings) -> None:
+    snapshots.write(store, now, _last_score)
+    times = snapshots.times()
+    oldest = now - timedelta(days=settings.retention_days)
+    kept = {each for each in (*weekly(times), *times[-settings.keep_last :]) if each > oldest}
+    for expired in set(times) - kept:
+        snapshots.remove(expired)
+
+
+def weekly(times: list[datetime]) -> list[datetime]:
+    """The first of each calendar week."""
+    return sorted({each.isocalendar()[:2]: each for each in reversed(times)}.values())
+
+
+def _last_score(deal: Record) -> tuple[str | None, float | None]:
+    """The trail keeps a deal's last probability after it has closed."""
+    memo = deal.memo
+    return (memo[MODEL], memo[TRAIL][-1][1]) if memo and memo[TRAIL] else (None, None)
+
+
+def _await_scorer(cluster: Cluster, sources: list[str], seconds: float) -> None:
+    """State that lags would pass off last week's deals, or half a load, as today's."""
+    inputs = cluster.inputs(sources)
+    starts, ends = cluster.admin.starts(inputs), cluster.admin.settled_ends(inputs)
+    deadline = time.monotonic() + seconds
+    while True:
+        done = cluster.admin.committed()
+        lag = sum(max(end - max(done.get(at, 0), starts[at]), 0) for at, end in ends.items())
+        if not lag:
+            return
+        if time.monotonic() > deadline:
+            raise OutageError(
+                f"The scorer is still {lag:,} events behind after {seconds:g} s, so a snapshot "
+                "would not show today's deals. Check that `oppscore consume` runs, or raise "
+                "snapshots.catch_up_seconds."
+            )
+        time.sleep(0.2)
