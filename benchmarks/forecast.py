@@ -27,7 +27,7 @@ def simulated(crms: int, deals: int, trials: int) -> list[Trial]:
 
 def exported(folder: Path, amount: str | None, trials: int) -> list[Trial]:
     """With the config that `oppscore init` would write."""
-    schema: Schema = discover([folder], Path(), Asked(None, None, None)).schema
+    schema: Schema = discover([folder], Path(), Asked()).schema
     if amount:
         roles = schema.roles.model_copy(update={"amount": amount})
         schema = schema.model_copy(update={"roles": roles})
@@ -40,9 +40,8 @@ def report(name: str, trials: list[Trial]) -> None:
         if it := Summary.of([result for trial in trials if (result := getattr(trial, measure))]):
             due = "" if it.weighted_due_error is None else f"{it.weighted_due_error:.1%}"
             covered = f"{it.covered} of {it.trials} ({it.covered / it.trials:.0%})"
-            print(
-                f"| {name}, {measure} | {covered} | {it.error:.1%} | {it.weighted_error:.1%} | {due} |"
-            )
+            errors = f"{it.error:.1%} | {it.weighted_error:.1%} | {due}"
+            print(f"| {name}, {measure} | {covered} | {errors} |")
 
 
 def main() -> None:

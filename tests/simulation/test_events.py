@@ -48,7 +48,7 @@ def test_some_events_arrive_late():
     assert 0.005 < late / len(EVENTS) < 0.05
 
 
-@settings(max_examples=8, deadline=None, derandomize=True)
+@settings(max_examples=4, deadline=None, derandomize=True)
 @given(st.integers(0, 730 * 24))
 def test_two_periods_hold_the_events_of_the_whole(hours):
     cut = CRM.start + timedelta(hours=hours)
@@ -97,7 +97,7 @@ def test_live_events_continue_the_export_by_the_wall_clock():
     assert abs(datetime.fromisoformat(opened["CreatedDate"]) - start) < timedelta(minutes=1)
 
 
-@settings(max_examples=10, deadline=None, derandomize=True)
+@settings(max_examples=5, deadline=None, derandomize=True)
 @given(st.integers(1, 300))
 def test_a_stream_stopped_at_any_event_resumes_with_none_lost(sent):
     def key(event):

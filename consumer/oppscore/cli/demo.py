@@ -12,7 +12,7 @@ DEALS = 2500
 RATE = 25
 
 _THROUGH_KAFKA = """
-To run the same through Kafka (in a checkout, `make kafka PORT=9092` starts one):
+To run the same through Kafka (`make kafka PORT=9092` starts a broker):
   oppscore demo --bootstrap-servers 127.0.0.1:9092"""
 _YOUR_OWN = """
 To score your own CRM's exports:
@@ -20,7 +20,7 @@ To score your own CRM's exports:
 
 
 def demo(
-    seconds: Annotated[float, typer.Option(min=0, max=86_400, help="How long to stream.")] = 10,
+    seconds: Annotated[float, typer.Option(min=0, max=86_400, help="How long to stream.")] = 8,
     bootstrap_servers: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Run it through these Kafka brokers.")
     ] = None,

@@ -36,6 +36,7 @@ def forecast(
     from oppscore.forecast.forecast import forecast
 
     settings = load_config(config)
+    say("Reading the past, and testing the forecast on it...")
     events = export_events(settings, exported_at)
     result = forecast(
         settings, events, settings.training, days=days, by=by, as_of=as_of, trials=backtests

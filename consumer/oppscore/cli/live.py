@@ -88,7 +88,7 @@ def json_line(id: str, score: Score | None) -> bytes:
 
 
 def render(board: Board, title: str, height: int) -> Group:
-    rows = min(max((height - 10) // 3, 1), 8)
+    rows = min(max((height - 8) // 3, 1), 8)
     latest = _table("Latest", "Helps most", "Hurts most")
     for score in board.latest(rows):
         latest.add_row(*_lead(score), _driver(score.positive), _driver(score.negative))

@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from itertools import chain
 from tempfile import TemporaryDirectory
@@ -49,23 +49,26 @@ def through_kafka(crm: Simulation, rate: float, count: int, kafka: KafkaSettings
         model, present = _prepare(crm)
         say(f"Scoring from {cluster.topics.changes.name} to {cluster.topics.scores.name}...")
         stack.callback(cluster.admin.delete, list(cluster.topics))
-        cluster.publish(present)
-        polls = stack.enter_context(closing(cluster.follow(cluster.topics.scores, 0.01)))
-        scorer = stack.enter_context(_scoring(crm, model, kafka))
+        sent = cluster.publish(present)
+        polls = cluster.follow(cluster.topics.scores, 0.01)
+        stack.callback(polls.close)  # type: ignore[attr-defined]
+        service, running = stack.enter_context(_scoring(crm, model, kafka))
 
-        def catch_up() -> Iterator[list[Update]]:
-            while not scorer.done() and any(cluster.lag(cluster.inputs([])).values()):
-                yield updates(next(polls))
-            for _ in range(25):
-                yield updates(next(polls))
+        def catch_up() -> list[Update]:
+            found, quiet = [], 0
+            # Scores reach a reader a moment after the scorer has committed them.
+            while quiet < 20 and not running.done():
+                found += (batch := updates(next(polls)))
+                quiet = 0 if batch or service.metrics.totals["events"] < sent else quiet + 1
+            return found
 
-        yield from catch_up()
+        yield catch_up()
         for events in Live(crm, count=count).batches(rate):
-            if scorer.done():
+            if running.done():
                 break
-            cluster.publish(events)
+            sent += cluster.publish(events)
             yield updates(next(polls))
-        yield from catch_up()
+        yield catch_up()
 
 
 def _prepare(crm: Simulation) -> tuple[Model, list[Event]]:
@@ -82,7 +85,9 @@ def _prepare(crm: Simulation) -> tuple[Model, list[Event]]:
 
 
 @contextmanager
-def _scoring(crm: Simulation, model: Model, kafka: KafkaSettings) -> Iterator[Future[None]]:
+def _scoring(
+    crm: Simulation, model: Model, kafka: KafkaSettings
+) -> Iterator[tuple[Service, Future[None]]]:
     """`oppscore consume`, on a thread. Its failure is raised on leaving."""
     with TemporaryDirectory() as folder, ThreadPoolExecutor(1) as thread:
         registry = Registry(folder)
@@ -91,7 +96,7 @@ def _scoring(crm: Simulation, model: Model, kafka: KafkaSettings) -> Iterator[Fu
         service = Service(Setup(crm.schema, registry, kafka, stream=StreamSettings(http_port=0)))
         running = thread.submit(service.run)
         try:
-            yield running
+            yield service, running
         finally:
             service.stop()
         running.result()

@@ -70,8 +70,10 @@ def simulate(
         raise UserError("Name a folder for the exports, or pass --live for a stream of events.")
     if rate is not None and not rate >= 0.001:
         raise UserError("--rate must be at least 0.001 events a second.")
-    if as_of and not 1980 <= as_of.year < 3000:
-        raise UserError("--as-of must fall between the years 1980 and 2999.")
+    if as_of and not datetime(1980, 1, 1, tzinfo=UTC) <= as_of <= datetime.now(UTC):
+        raise UserError(
+            "--as-of must fall between 1980 and now, so that live events come after it."
+        )
     asked = {"deals": deals, "seed": seed, "now": as_of, "leaks": leaks or None}
     saved = _prepare(folder, {k: v for k, v in asked.items() if v is not None}, shift, history)
     if live:

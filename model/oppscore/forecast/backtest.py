@@ -70,8 +70,8 @@ def judge(pipeline: Pipeline, views: Views, total: Total, worth: Floats | None) 
         return Result(
             **dict(estimate),
             actual=round(np.nansum(after[won]), 2),
-            weighted=round(before @ chance, 2),
-            weighted_due=None if due is None else round(before @ (chance * due), 2),
+            weighted=round(float(before @ chance), 2),
+            weighted_due=None if due is None else round(float(before @ (chance * due)), 2),
         )
 
     ones, amount = np.ones(len(won)), None

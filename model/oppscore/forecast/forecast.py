@@ -133,7 +133,7 @@ def _field(schema: Schema, name: str) -> tuple[str, str]:
 def _split(
     pipeline: Pipeline, present: Views, table: str, field: str
 ) -> Iterator[tuple[str | None, list[int]]]:
-    rows, spellings = defaultdict(list), {}
+    rows, spellings = defaultdict(list), dict[str, str | None]()
     for row, value in enumerate(pipeline.batch(present.table.ids.tolist(), 0).values(table, field)):
         text = "" if value is None else "; ".join(value) if type(value) is tuple else label(value)
         spellings.setdefault(fold(text or ""), text or None)

@@ -151,14 +151,15 @@ class Pipeline:
         return self.replayed and (DEAL, field) not in self._past.hindsight
 
     def _open_on(self, day: int) -> Flags:
-        return (self._opened < day + 1) & (self._closed >= day + 1)
+        was_open: Flags = (self._opened < day + 1) & (self._closed >= day + 1)
+        return was_open
 
     def _end(self, clock: int) -> int:
         """The day that the data ends on. Undated rows show it only by their own dates."""
         wins = self._closed[self._won & (self._closed <= clock + 1)]
         if self._replay.end or not len(wins):
             return floor(self._past.end)
-        return floor(max(self._past.end, np.quantile(wins, 0.999)))
+        return floor(max(self._past.end, np.quantile(wins, 0.999, method="higher")))
 
     def _choose_days(self) -> tuple[list[int], bool]:
         """Past days, oldest first, and whether history shows the deals as they stood on them."""

@@ -1,0 +1,93 @@
+from datetime import datetime
+
+import pytest
+from typer.testing import CliRunner
+
+from oppscore.base import UserError
+from oppscore.cli.app import app
+from oppscore.cli.config import load_config
+from oppscore.crm.events import Event
+from oppscore.crm.store import Store
+from oppscore.discovery.outcome import Asked
+from oppscore.discovery.survey import discover
+from oppscore.exports.tables import export_events
+from oppscore.simulation.crm import Simulation
+from oppscore.simulation.exports import export
+from oppscore.simulation.folder import Saved
+
+CRM = Simulation(deals=150, leaks=True)
+
+
+def simulate(*arguments):
+    return CliRunner().invoke(app, ["simulate", *map(str, arguments)], catch_exceptions=False)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def records(schema, events):
+    def plain(name, value):
+        return datetime.fromisoformat(value).date() if name.endswith("Date") else value
+
+    store = Store(schema)
+    store.apply_all(events)
+    return {
+        (entity, id): {
+            name: plain(name, value)
+            for name, value in store.get(entity, id).fields.items()
+            if value is not None and name not in ("Id", "LastModifiedDate")
+        }
+        for entity, states in store.states.items()
+        for id in states
+    }
+
+
+@pytest.mark.parametrize("history", ["events", "table", "none"])
+def test_exports_read_back_as_the_events_left_the_crm(tmp_path, history):
+    config = load_config(export(CRM, tmp_path, history))
+    assert records(config, export_events(config)) == records(CRM.schema, CRM.events())
+
+
+def test_init_finds_the_tables_and_roles_in_the_exports(tmp_path):
+    export(CRM, tmp_path, "table").unlink()
+    found = discover([tmp_path], tmp_path, Asked()).schema
+    assert found.joins.keys() == CRM.schema.joins.keys()
+    assert found.tracked == CRM.schema.tracked
+    assert len(found.history) == 1
+
+
+def test_running_it_again_changes_nothing_and_other_options_are_refused(tmp_path):
+    simulate(tmp_path, "--deals", 30)
+    first = contents(tmp_path)
+    simulate(tmp_path)
+    simulate(tmp_path, "--count", 3, "--rate", "inf", "--shift", 0)
+    for other in (["--seed", 1], ["--leaks"], ["--shift", -9], ["--history", "none"]):
+        with pytest.raises(UserError, match="other options"):
+            simulate(tmp_path, *other)
+    assert contents(tmp_path) == first
+
+
+def test_an_export_that_was_cut_short_is_written_again(tmp_path):
+    Saved(crm=Simulation(deals=30), history="events").save(tmp_path)
+    (tmp_path / "accounts.csv").write_text("Id,")
+    simulate(tmp_path)
+    assert len((tmp_path / "opportunities.csv").read_text().splitlines()) == 31
+
+
+def test_a_users_files_are_never_overwritten(tmp_path):
+    (tmp_path / "accounts.csv").write_text("mine")
+    with pytest.raises(UserError, match=r"already holds accounts\.csv"):
+        simulate(tmp_path)
+    assert contents(tmp_path) == {"accounts.csv": b"mine"}
+
+
+def test_a_live_stream_needs_no_folder_and_ends_at_its_count():
+    lines = simulate("--deals", 30, "--count", 40, "--rate", "inf").stdout_bytes.splitlines()
+    assert len(list(map(Event.parse, lines))) == 40
+
+
+@pytest.mark.parametrize("arguments", [[], ["--rate", "0"], ["--rate", "nan"]])
+def test_a_command_that_could_do_nothing_is_refused(arguments):
+    with pytest.raises(UserError, match=r"Name a folder|--rate must be"):
+        simulate(*arguments)
