@@ -136,3 +136,10 @@ def test_a_users_text_stays_text_in_the_config(here):
     schema, notes = init(here)
     assert header in schema.deal.fields
     assert "\n[kafka]" in notes
+
+
+def test_the_order_of_columns_does_not_reach_the_config(here):
+    write("deals.csv", deals())
+    fields = list(init(here)[0].deal.fields)
+    write("deals.csv", [dict(reversed(row.items())) for row in deals()])
+    assert list(init(here)[0].deal.fields) == fields

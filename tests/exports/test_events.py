@@ -28,6 +28,7 @@ def test_a_row_is_dated_by_its_modified_column_then_by_the_export(tmp_path):
     crm = schema(table={"file": path, "modified": "CloseDate"})
     assert [event.time for event in export_events(crm, day(9))][:2] == [day(31), day(9)]
     assert [event.time for event in export_events(crm)][:2] == [day(31), UNDATED]
+    assert {event.read_at for event in export_events(crm, day(9))} == {day(9)}
 
 
 def test_rows_come_out_as_intake_would_admit_them(tmp_path):

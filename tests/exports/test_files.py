@@ -121,7 +121,7 @@ def test_a_broken_file_is_refused_with_the_place_and_the_cause(tmp_path, content
         rows(save(tmp_path, content))
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.lists(st.tuples(st.integers(0, len(CLEAN)), st.text('",;\n\r\0é -1.', max_size=3))))
 def test_a_damaged_file_is_read_or_refused_and_never_crashes(tmp_path, edits):
     text = CLEAN

@@ -15,7 +15,7 @@ from oppscore.crm.files import Dialect
 from oppscore.crm.schema import DEAL, Field, FieldType, Table
 from oppscore.crm.values import fold
 from oppscore.exports.labels import ABSENT, BLANKS
-from oppscore.exports.sheet import Column, Sheet
+from oppscore.exports.sheet import Column, Sheet, bare
 
 Mask = NDArray[np.bool_]
 
@@ -118,6 +118,8 @@ class DraftTable:
         return min(fits, key=lambda f: (not f.distinct, len(f.words), f.words), default=None)
 
     def settle(self, file: Path) -> Table:
+        # By name, so that the order of a file's columns cannot change the model.
+        fields = sorted(self.fields, key=lambda field: bare(field.name))
         return Table(
             file=file,
             id=self.id.name if self.id else None,
@@ -126,5 +128,5 @@ class DraftTable:
             many=self.many,
             names=self.names,
             dialect=self.dialect,
-            fields={field.name: field.settle() for field in self.fields},
+            fields={field.name: field.settle() for field in fields},
         )

@@ -1,6 +1,7 @@
 """From a user's exports to a schema, with a note of everything that they should know."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from oppscore.discovery.draft import DraftField, DraftTable
 from oppscore.discovery.exclusions import Evidence, exclude_fields
 from oppscore.discovery.histories import as_history
 from oppscore.discovery.joining import join_tables
-from oppscore.discovery.links import entity_named, own_key
+from oppscore.discovery.links import Link, entity_named, own_key
 from oppscore.discovery.meanings import assign_groups, describe_fields, find_roles, unify_spellings
 from oppscore.discovery.outcome import Asked, Verdict, find_outcome, is_stage_table
 from oppscore.exports.sheet import DialectError
@@ -58,7 +59,14 @@ class _Survey:
         others = [table for table in tables if table not in (deals, stages)]
         related = [table for table in others if not self._set_aside(table, deals, verdict)]
         links = join_tables(deals, related, verdict.fields, crm, self._notes)
-        tables = [deals, *(table for table in related if table.entity)]
+        joined = [deals, *(table for table in related if table.entity)]
+        return self._conclude(joined, links, verdict, crm)
+
+    def _conclude(
+        self, tables: list[DraftTable], links: list[Link], verdict: Verdict, crm: crms.Crm | None
+    ) -> Findings:
+        """With the tables settled, decide what each field is for."""
+        deals = tables[0]
         for table in tables if crm and crm.name == "dynamics" else ():
             crms.prefer_base_amounts(table)
         evidence = Evidence(*verdict.rows())
@@ -208,9 +216,5 @@ class _Survey:
 
 def _currencies(tables: list[DraftTable]) -> list[str]:
     """Those that rows name, the deals' commonest first."""
-    counts = (table.currency.counts() for table in tables if table.currency)
-    return list(
-        dict.fromkeys(
-            c for found in counts for c in sorted(found, key=found.__getitem__, reverse=True)
-        )
-    )
+    counts = (Counter(table.currency.counts()) for table in tables if table.currency)
+    return list({code: None for found in counts for code, _ in found.most_common()})

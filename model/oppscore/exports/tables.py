@@ -90,7 +90,7 @@ def _more_deals(schema: Schema, sheet: Sheet, needed: Collection[str] | None) ->
     # Numbered rows would be taken for the deals that other tables' rows point at.
     if any(join.backward for join in schema.joins.values()):
         wanted.add(deal.id)
-    return _Rows(schema, DEAL, sheet, wanted, read)
+    return _Rows(schema, DEAL, sheet, set(filter(None, wanted)), read)
 
 
 class _Rows:
@@ -127,7 +127,7 @@ class _Rows:
     ) -> Iterator[Event]:
         """An undated row follows its history. Otherwise its last values would seem its first."""
         names = list(self._columns)
-        event = {"entity": self._entity, "op": "upsert"}
+        event = {"entity": self._entity, "op": "upsert", "read_at": exported_at}
         build = Event.__pydantic_validator__.validate_python
         for row in rows_of([*self._columns.values(), self._ids, self._times]):
             time = row[-1] or exported_at or last_change.get(row[-2], UNDATED)
