@@ -1,6 +1,5 @@
 """Boosted trees, trained with group dropout so that a default comes to mean "unknown"."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
@@ -19,22 +18,23 @@ from oppscore.training.table import Floats
 FIELD_DROPOUT = 0.15  # A single field is dropped at this share of the rate for groups.
 STRIDE = 10  # Trees between looks at the validation loss.
 PATIENCE = 3  # Looks without a new best before stopping.
-_CORES = min(os.cpu_count() or 1, 8)
 
 
 @dataclass(frozen=True)
 class Parameters:
     """XGBoost's, by its names. Weights add up to the number of deals, so counts are in deals."""
 
-    max_depth: int = 3
-    eta: float = 0.05
-    min_child_weight: float = 2
-    reg_lambda: float = 5
-    colsample_bynode: float = 0.5
+    max_depth: int
+    eta: float
+    min_child_weight: float
+    reg_lambda: float
+    colsample_bynode: float = 1
+    subsample: float = 1
+    additive: bool = False  # Ours: each tree reads one group, so groups cannot interact.
 
 
 class Validation(NamedTuple):
-    loss: float
+    loss: float  # After calibration.
     trees: int
     margins: Floats  # Of the folds' test rows.
     boosters: list[xgboost.Booster]
@@ -43,16 +43,16 @@ class Validation(NamedTuple):
 def fit(
     data: Data, parameters: Parameters, trees: int, settings: TrainingSettings
 ) -> xgboost.Booster:
-    growth = _Growth(data, parameters, settings, alone=True)
+    growth = _Growth(data, parameters, settings)
     growth.grow(trees)
     return growth.booster
 
 
 def validate(folds: list[Fold], parameters: Parameters, settings: TrainingSettings) -> Validation:
     """Grow a forest for each fold, in step, for as long as their pooled loss falls."""
-    outcomes, alone = tested(folds), len(folds) == 1
+    outcomes = tested(folds)
     best = Validation(np.inf, 0, np.empty(0), [])
-    growths = [_Growth(fold.train, parameters, settings, alone, fold.test) for fold in folds]
+    growths = [_Growth(fold.train, parameters, settings, fold.test) for fold in folds]
     with ExitStack() as stack:
         # XGBoost keeps a forest's running predictions by thread, so each stays on its own.
         threads = [stack.enter_context(ThreadPoolExecutor(1)) for _ in folds]
@@ -84,21 +84,22 @@ class _Growth:
         data: Data,
         parameters: Parameters,
         settings: TrainingSettings,
-        alone: bool,
         test: Data | None = None,
     ) -> None:
-        # Threads cost more than they give on small data, and folds already fill the cores.
-        threads = _CORES if alone and len(data) > 30_000 else 1
-        self._train = _with_dropout(data, settings, threads)
+        self._train = _with_dropout(data, settings)
         self._test = xgboost.DMatrix((test or data.take(np.arange(1))).matrix, nthread=1)
         options = asdict(parameters) | {
             "objective": "binary:logistic",
             "base_score": min(max(data.outcomes.rate, 0.001), 0.999),
             "max_leaves": MAX_LEAVES,
-            "nthread": threads,
+            "nthread": 1,  # Its threads spin, and on a busy machine cost more than they give.
             "seed": settings.seed,
             "seed_per_iteration": True,  # Whichever thread grows the tree.
         }
+        if options.pop("additive"):
+            group = data.encoder.group_of[data.encoder.column_of]
+            members = [np.flatnonzero(group == number).tolist() for number in np.unique(group)]
+            options["interaction_constraints"] = str(members)
         self.booster = xgboost.Booster(options, [self._train, self._test])
 
     def grow(self, trees: int) -> None:
@@ -111,7 +112,7 @@ class _Growth:
         return _margins(self.booster, self._test)
 
 
-def _with_dropout(data: Data, settings: TrainingSettings, threads: int) -> xgboost.DMatrix:
+def _with_dropout(data: Data, settings: TrainingSettings) -> xgboost.DMatrix:
     """The rows as they are, and copies with whole groups and single fields put back to defaults."""
     random = np.random.default_rng(settings.seed)
     copies = (3 if len(data) < 1500 else 2 if len(data) < 6000 else 1) * (settings.dropout > 0)
@@ -122,7 +123,7 @@ def _with_dropout(data: Data, settings: TrainingSettings, threads: int) -> xgboo
         sparse.vstack(parts),
         np.tile(won, len(parts)),
         weight=np.tile(weight, len(parts)),
-        nthread=threads,
+        nthread=1,
     )
 
 

@@ -56,7 +56,7 @@ def _excluded(schema: Schema) -> dict[str, str]:
 
 
 def _companions(past: Past, ended: Examples, columns: list[Column]) -> list[Column]:
-    """Ablation resets a field to "unknown". Where being empty is news, it needs a sign of its own."""
+    """Ablation resets a field to "unknown". Where empty is news, it needs its own sign."""
     is_open = np.array([past.lives[id].won is None for id in past.latest.ids], bool)
     companions: dict[bytes, Column] = {}  # A missing account empties all its fields at once.
     for companion in dict.fromkeys(column.emptiness() for column in columns):
@@ -64,7 +64,7 @@ def _companions(past: Past, ended: Examples, columns: list[Column]) -> list[Colu
         if not COMMON < (share := empty.mean()) < 1 - COMMON:
             continue
         some, others = ended.outcomes.take(empty), ended.outcomes.take(~empty)
-        error = np.hypot(some.error(some.won * 1.0), others.error(others.won * 1.0))
+        error = np.hypot(some.error(some.won), others.error(others.won))
         today = past.latest.known(companion)[is_open].mean() if is_open.sum() >= 20 else share
         alike = 1 / 3 < today * (1 - share) / max(share * (1 - today), 1e-9) < 3
         if alike and abs(some.rate - others.rate) > SURE * error:

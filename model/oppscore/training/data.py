@@ -37,7 +37,7 @@ class Data:
 
     @property
     def source_of_feature(self) -> NDArray[np.int32]:
-        return self.source_of[self.encoder.column_of]
+        return self.source_of.take(self.encoder.column_of)
 
     @property
     def matrix(self) -> Any:
@@ -71,11 +71,12 @@ class Data:
         return [Fold(self.take(fold != n), self.take(fold == n)) for n in range(count)]
 
     def _shuffled(self, seed: int) -> Floats:
-        """For each row, its deal's random rank, from 0 to 1, among the deals of its outcome."""
-        _, first, deal = np.unique(self.outcomes.deal, return_index=True, return_inverse=True)
-        rank, random = np.empty(len(first)), np.random.default_rng(seed)
-        for side in (self.outcomes.won[first], ~self.outcomes.won[first]):
-            rank[side] = random.permutation(side.sum()) / max(side.sum(), 1)
+        """For each row, the share of its outcome's rows that a shuffle of deals puts before it."""
+        _, first, deal, sizes = np.unique(self.outcomes.deal, True, True, True)
+        order, rank = np.random.default_rng(seed).permutation(len(first)), np.empty(len(first))
+        won = self.outcomes.won[first[order]]
+        for side in (order[won], order[~won]):
+            rank[side] = (np.cumsum(sizes[side]) - sizes[side] / 2) / max(sizes[side].sum(), 1)
         return rank[deal]
 
 

@@ -79,9 +79,9 @@ def weigh(schema: Schema, examples: Examples, trial: Trial, seed: int) -> Eviden
 def _role(examples: Examples, name: str | None, folds: list[Fold]) -> Any:
     """A field's values, if the tested deals show it as it stood while they were open."""
     for column in examples.table.columns:
-        if (column.source, column.measure) == (name, "value"):
-            if examples.table.known(column)[origins(folds)].mean() > 0.5:
-                return examples.table[column]
+        named = (column.source, column.measure) == (name, "value")
+        if named and examples.table.known(column)[origins(folds)].mean() > 0.5:
+            return examples.table[column]
     return None
 
 

@@ -95,17 +95,14 @@ class Examples:
         best = self.final if self.final.all() else ~self.final
         time = self.table.time
         rows = np.flatnonzero(best & ~np.isnan(time))
-        if len(rows) < 0.9 * best.sum():
+        if len(rows) <= 0.9 * best.sum():
             return best & self.ended
         settled = self.ended | (self.end - np.fmin(self.opened, time) > self.stale_after)
-        cohorts = np.array_split(
-            rows[np.argsort(time[rows], kind="stable")], min(40, len(rows) or 1)
-        )
-        weight, until = self.table.weight, -inf
-        for cohort in cohorts:
-            if len(cohort) and np.average(settled[cohort], weights=weight[cohort]) >= SETTLED:
-                until = time[cohort[-1]]
-        return best & self.ended & (time <= until)
+        ends = np.unique(np.quantile(time[rows], np.linspace(0, 1, 41)[1:], method="lower"))
+        cohort, weight = np.searchsorted(ends, time[rows]), self.table.weight[rows]
+        shares = np.bincount(cohort, weight * settled[rows]) / np.bincount(cohort, weight)
+        until = ends[shares >= SETTLED].max(initial=-inf)
+        return np.array(best & self.ended & (time <= until))
 
 
 def _chance_seen(time: Floats, closed: Floats, weight: Floats, cut: float) -> Floats:

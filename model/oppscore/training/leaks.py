@@ -20,7 +20,7 @@ from oppscore.features.encoder import Encoder
 from oppscore.training.lives import stale_after
 from oppscore.training.metrics import auc
 from oppscore.training.past import Past
-from oppscore.training.table import Flags, Floats
+from oppscore.training.table import Flags, Floats, Indexes, Table
 
 ENOUGH = 20  # Fewer deals than this show a pattern by chance.
 SURE = 3.5  # Standard errors.
@@ -37,18 +37,18 @@ def find_leaks(past: Past) -> dict[str, str]:
     """Each suspect field, with the evidence against it."""
     guard, leaks = _Guard(past), dict[str, str]()
     for column in past.latest.columns:
-        spec = (
-            past.schema.tables[column.table].fields[column.field] if guard.knows(column) else None
-        )
-        if spec and not spec.keep and column.source not in leaks:
-            if reason := next(filter(None, guard.objections(column)), None):
-                leaks[column.source] = reason
+        table = past.schema.tables.get(column.table)
+        field = table and table.fields.get(column.field)  # An older model's column may have none.
+        if not field or field.keep or column.source in leaks:
+            continue
+        if reason := next(filter(None, guard.objections(column)), None):
+            leaks[column.source] = reason
     return leaks
 
 
 class _Guard:
     def __init__(self, past: Past) -> None:
-        self._schema, self._table = past.schema, past.latest
+        self._past, self._schema, self._table = past, past.schema, past.latest
         lives = [past.lives[id] for id in past.latest.ids]
         self._opened, self._closed = np.array([life[:2] for life in lives]).reshape(-1, 2).T
         self._won = np.array([life.won is True for life in lives], bool)
@@ -58,16 +58,14 @@ class _Guard:
         # Abandoned deals are losers in all but name, so they are no yardstick.
         self._live = self._open & ~(past.end - self._opened > stale_after(lives))
 
-    def knows(self, column: Column) -> bool:
-        table = self._schema.tables.get(column.table)
-        return table is not None and column.field in table.fields
-
     def objections(self, column: Column) -> Iterator[str | None]:
         yield self._by_name(column)
         yield self._filled_at_close(column)
-        if column.measure not in _PLAIN or not self._table.known(column)[self._ended].any():
+        filled = self._table.known(column)[self._ended].any()
+        if column.measure not in _PLAIN or not (filled and self._won.any() and self._lost.any()):
             return
         yield self._id(column)
+        yield self._changed_at_close(column)
         if column.kind == "number":
             yield self._from_dates(column)
         signs = self._signs(column)
@@ -92,16 +90,30 @@ class _Guard:
         return None
 
     def _filled_at_close(self, column: Column) -> str | None:
-        if column.measure == "empty" or not self._open.any():
+        if column.measure not in (*_PLAIN, "days_since") or len(set(self._open)) < 2:
             return None
         filled = self._table.known(column)
         closed, open = filled[self._ended].mean(), filled[self._open].mean()
-        if column.measure in (*_PLAIN, "days_since") and open < 0.03 * closed:
-            if closed * self._open.sum() >= 8:
-                return (
-                    f"filled only at close: on {closed:.0%} of closed deals, "
-                    f"and on {open:.0%} of the {self._open.sum():,} open ones"
-                )
+        if open < 0.03 * closed and closed * self._open.sum() >= 8:
+            return (
+                f"filled only at close: on {closed:.0%} of closed deals, "
+                f"and on {open:.0%} of the {self._open.sum():,} open ones"
+            )
+        return None
+
+    def _changed_at_close(self, column: Column) -> str | None:
+        """Where some deals were also seen while open, the change itself shows."""
+        rows, before = self._seen_before
+        won = self._won[rows]
+        if min(won.sum(), (~won).sum()) < ENOUGH:
+            return None
+        filled = before.known(column) | self._table.known(column)[rows]
+        changed = filled & (before[column] != self._table[column][rows])
+        on_won, on_lost = changed[won].mean(), changed[~won].mean()
+        if max(on_won, on_lost) > max(LOPSIDED * min(on_won, on_lost) + 0.05, 8 / len(rows)):
+            return (
+                f"it changes at the close: on {on_won:.0%} of won deals and {on_lost:.0%} of lost"
+            )
         return None
 
     def _id(self, column: Column) -> str | None:
@@ -176,16 +188,15 @@ class _Guard:
     def _never_wrong(self, column: Column, signs: Any) -> str | None:
         """With no open deals to vouch for it: a field, or a related record, that only one outcome
         ever fills or changes."""
-        filled, shared = self._table.known(column), column.table != DEAL
-        for won, name in ((True, "won"), (False, "lost")):
-            this, other = (self._won, self._lost) if won else (self._lost, self._won)
-            if filled[this].sum() >= ENOUGH and filled[other].mean() < 0.01 * filled[this].mean():
-                if filled[this].mean() * other.sum() >= ENOUGH:
-                    return f"filled only on {name} deals"
-            if shared and column.kind == "category" and not won:
-                has = self._telling(signs, won, self._ended)
-                if has[this].mean() > 0.2 and has[other].mean() < 0.01:
-                    return f"winning changes it: {has[this].mean():.0%} of lost deals have values that no won deal has"
+        filled = self._table.known(column)
+        for name, this, other in (("won", self._won, self._lost), ("lost", self._lost, self._won)):
+            expected = min(filled[this].sum(), filled[this].mean() * other.sum())
+            if expected >= ENOUGH and filled[other].mean() < 0.01 * filled[this].mean():
+                return f"filled only on {name} deals"
+        if column.table != DEAL and column.kind == "category":
+            has = self._telling(signs, False, self._ended)
+            if (share := has[self._lost].mean()) > 0.2 and has[self._won].mean() < 0.01:
+                return f"winning changes it: no won deal has the values that {share:.0%} of lost do"
         return None
 
     def _telling(self, signs: Any, won: bool, rows: Flags) -> Flags:
@@ -206,9 +217,18 @@ class _Guard:
             # An edge has a range to itself, so a much used value such as 0 stands alone.
             place = np.searchsorted(edges, values) + np.searchsorted(edges, values, "right")
             return _one_hot(np.where(known, place + 1, 0))
-        encoder = Encoder.fit([column], [values])  # type: ignore[list-item]
-        held = encoder.matrix(encoder.encode([values], len(values)))[:, 1:]  # type: ignore[list-item]
+        facts = self._table.facts([column])
+        encoder = Encoder.fit([column], facts)
+        held = encoder.matrix(encoder.encode(facts, len(values)))[:, 1:]
         return sparse.hstack([sparse.csr_matrix(~known[:, None] * 1.0), held]).tocsr()
+
+    @cached_property
+    def _seen_before(self) -> tuple[Indexes, Table]:
+        """The closed deals that were also seen open, and the last such sight of each."""
+        stood = Table.join(self._table.columns, [self._past.replayed, self._past.snapped])
+        last = {stood.ids[row]: row for row in np.argsort(stood.time, kind="stable")}
+        rows = np.flatnonzero(self._ended & np.array([id in last for id in self._table.ids], bool))
+        return rows, stood.take(np.array([last[id] for id in self._table.ids[rows]], np.int64))
 
     @cached_property
     def _stages(self) -> Any:

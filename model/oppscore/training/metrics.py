@@ -35,13 +35,13 @@ class Outcomes(NamedTuple):
     def mean(self, values: Floats | Flags) -> float:
         return float((values * self.weight).sum() / self.weight.sum())
 
-    def error(self, values: Floats) -> float:
+    def error(self, values: Floats | Flags) -> float:
         """The standard error of `mean(values)`."""
         by_deal = np.bincount(self.deal, (values - self.mean(values)) * self.weight)
         return float(np.sqrt((by_deal**2).sum()) / self.weight.sum())
 
     def losses(self, probability: Floats) -> Floats:
-        return -np.log(np.where(self.won, probability, 1 - probability).clip(1e-4))
+        return np.array(-np.log(np.where(self.won, probability, 1 - probability).clip(1e-4)))
 
     def log_loss(self, probability: Floats) -> float:
         return self.mean(self.losses(probability))
@@ -79,7 +79,7 @@ class Outcomes(NamedTuple):
     def band(self, probability: Floats, rows: Flags) -> "Band":
         some = self.take(rows)
         share = some.weight.sum() / self.weight.sum()
-        error = some.error(some.won.astype(float))
+        error = some.error(some.won)
         return Band(float(share), some.deals, some.mean(probability[rows]), some.rate, error)
 
     def calibration_error(self, probability: Floats) -> float:

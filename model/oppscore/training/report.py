@@ -1,8 +1,7 @@
 """The report: one self-contained HTML page."""
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from oppscore.scoring.model import Model
 from oppscore.training import charts
@@ -25,7 +24,7 @@ def render(model: Model, study: Study, grades: tuple[int, int, int]) -> str:
     pages.filters["f"] = format
     outcomes, probability = study.trial.outcomes, study.trial.probability
     bands, predictions = outcomes.bands(probability), study.evidence.predictions
-    curves = {
+    curves: dict[str, list[charts.Point]] = {
         n: _roc(outcomes, predictions[n])
         for n in ("model", "logistic", "stage")
         if n in predictions

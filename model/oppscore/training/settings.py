@@ -7,7 +7,7 @@ from oppscore.base import Section
 
 class TrainingSettings(Section):
     seed: int = Field(0, ge=0, lt=2**31, description="The same data and seed give the same model.")
-    trials: int = Field(6, ge=0, le=200, description="Parameter sets to try besides the default.")
+    trials: int = Field(5, ge=0, le=200, description="Parameter sets to try besides the default.")
     shortlist: bool = Field(True, description="Let a neural network propose columns to cut.")
     min_outcomes: int = Field(25, ge=10, description="Fewest won deals, and fewest lost deals.")
     dropout: float = Field(

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from oppscore.training.data import origins
 from oppscore.training.evidence import Evidence
 from oppscore.training.examples import Examples
 from oppscore.training.lives import moment
 from oppscore.training.past import Past
+from oppscore.training.recency import Recency
 from oppscore.training.trial import Trial
 from oppscore.training.verdict import Verdict
 
@@ -21,6 +23,7 @@ class Study:
     left_out: dict[str, str]
     trial: Trial
     evidence: Evidence
+    recency: Recency | None
     verdict: Verdict
 
     @property
@@ -35,8 +38,13 @@ class Study:
             "born_closed": sum(life.closed <= life.opened for life in lives),
             "with_history": len(np.unique(examples.deal[examples.ended & ~examples.final])),
             "final_only": int((examples.ended & examples.final).sum()),
-            "tested": self.trial.outcomes.deals,
+            "tested": len(np.unique(examples.deal[origins(self.trial.folds)])),
         }
+
+    @property
+    def cut(self) -> frozenset[str]:
+        """The shortlist's cut, unless it was made for a market that has since changed."""
+        return frozenset() if self.recency else self.trial.tuning.shortlist.cut
 
     @property
     def method(self) -> str:
@@ -83,7 +91,8 @@ class Study:
             "baselines": {name: figures._asdict() for name, figures in rivals},
             "weak_auc": {power.source: power.weak_auc for power in self.evidence.fields},
             "left_out": self.left_out,
-            "shortlist_cut": sorted(self.trial.tuning.shortlist.cut),
+            "shortlist_cut": sorted(self.cut),
+            "half_life": self.recency and self.recency.half_life,
             "parameters": asdict(self.trial.tuning.parameters),
             "deals": self.counts,
             "seen_until": moment(max(closings)).isoformat() if closings else None,

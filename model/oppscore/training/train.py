@@ -22,6 +22,7 @@ from oppscore.training.evidence import weigh
 from oppscore.training.examples import Examples, examples_of
 from oppscore.training.metrics import Outcomes
 from oppscore.training.past import Past, read_past
+from oppscore.training.recency import recency_of
 from oppscore.training.settings import TrainingSettings
 from oppscore.training.study import Study
 from oppscore.training.trial import run_trial
@@ -29,6 +30,7 @@ from oppscore.training.tuning import Progress
 from oppscore.training.verdict import judge
 
 SAMPLE = 4000
+MORE_TREES = 1.25  # Validation held back a fifth of the deals, and more deals bear more trees.
 
 
 @dataclass(frozen=True)
@@ -62,12 +64,13 @@ def learn(past: Past, settings: TrainingSettings, progress: Progress = lambda _:
         trial = run_trial(examples, data, kept, settings, progress)
         progress("Comparing with the baselines")
         evidence = weigh(past.schema, examples, trial, settings.seed)
-        study = Study(past, examples, left_out, trial, evidence, judge(trial, evidence))
+        recency = recency_of(examples, data, trial, settings)
+        verdict = judge(trial, evidence, recency)
+        study = Study(past, examples, left_out, trial, evidence, recency, verdict)
         progress("Learning from every deal")
-        columns = [c for c in columns if c.source not in trial.tuning.shortlist.cut]
-        if trial.tuning.shortlist.cut:
-            data = _encoded(examples, columns, settings)
-        return Trained(_final(data, study, settings), study)
+        if study.cut:
+            data = _encoded(examples, [c for c in columns if c.source not in study.cut], settings)
+        return Trained(_final(recency.data if recency else data, study, settings), study)
 
 
 def _require_outcomes(past: Past, settings: TrainingSettings) -> None:
@@ -117,9 +120,13 @@ def _duplicates(facts: list[Any]) -> Any:
 def _final(data: Data, study: Study, settings: TrainingSettings) -> Model:
     trial, schema = study.trial, study.past.schema
     trees, slope = trial.tuning.validation.trees, trial.calibration.slope
-    if trial.cut is not None:
+    if recency := study.recency:
+        trees = recency.validation.trees
+        slope = slope_of(recency.validation.margins, recency.outcomes)
+    elif trial.cut is not None:
         slope = slope_of(trial.margins, trial.outcomes, prior=slope, doubt=0.07)
-    booster = fit(data, trial.tuning.parameters, trees * study.verdict.learnt, settings)
+    trees = min(round(trees * MORE_TREES), settings.max_trees) if study.verdict.learnt else 0
+    booster = fit(data, trial.tuning.parameters, trees, settings)
     card = Card(
         trained_at=datetime.now(UTC),
         crm=_portable(schema),

@@ -6,15 +6,26 @@ from itertools import cycle, islice
 from math import exp, log
 from random import Random
 
+from scipy.special import expit
+
 from oppscore.training import shortlist
 from oppscore.training.boosting import Parameters, Validation, validate
-from oppscore.training.data import Data, Fold
+from oppscore.training.calibration import rescaled
+from oppscore.training.data import Data, Fold, tested
 from oppscore.training.settings import TrainingSettings
 
-SEARCH_ROWS = 12_000  # The search reads no more than this, so its cost stops growing.
-SEARCH_BUDGET = 4_000  # Rows times folds, for one trial.
-FINAL_BUDGET = 30_000
-DEPTHS = (2, 5, 4, 1, 6, 3)
+SEARCH_ROWS = 18_000  # The search reads no more than this, so its cost stops growing.
+SEARCH_BUDGET = 7_000  # Rows times folds, for one trial.
+FINAL_BUDGET = 20_000
+QUICK_BUDGET = 2_500
+FEW_DEALS = 800
+
+# Interactions that are not really there cost little accuracy, and spoil the drivers.
+ADDITIVE = Parameters(max_depth=3, eta=0.25, min_child_weight=1, reg_lambda=20, additive=True)
+# With few deals, many unlike trees even out each other's luck.
+VARIED = Parameters(
+    max_depth=5, eta=0.05, min_child_weight=0.3, reg_lambda=3, colsample_bynode=0.15, subsample=0.8
+)
 
 Progress = Callable[[str], None]
 
@@ -45,16 +56,17 @@ def tune(
     parameters = _search(data, settings, progress)
     progress("Choosing the number of trees")
     thorough = settings.trials or settings.shortlist
-    folds = data.folds(settings.seed, FINAL_BUDGET if thorough else SEARCH_BUDGET)
+    folds = data.folds(settings.seed, FINAL_BUDGET if thorough else QUICK_BUDGET)
     validation = validate(folds, parameters, settings)
     if not settings.shortlist:
         return Tuning(parameters, Shortlist(), folds, validation)
     progress("Ranking fields with a neural network")
-    # Each fold makes its own cut. One made with its test rows in view would flatter itself.
+    # Each fold makes its own cut: one made with its test rows in view would flatter itself.
+    # What is proposed is the fields that all of them cut.
     ranks = [shortlist.importances(fold.train, settings.seed) for fold in folds]
     cuts = [shortlist.cut(rank) - set(kept) for rank in ranks]
     mean = {name: sum(rank.get(name, 0) for rank in ranks) / len(ranks) for name in ranks[0]}
-    ranking = Shortlist(mean, frozenset(shortlist.cut(mean) - set(kept)))
+    ranking = Shortlist(mean, frozenset(set.intersection(*cuts)))
     if ranking.proposed:
         progress("Checking the shortlist")
         fewer = [Fold(f.train.without(cut), f.test) for f, cut in zip(folds, cuts, strict=True)]
@@ -65,29 +77,35 @@ def tune(
 
 
 def _search(data: Data, settings: TrainingSettings, progress: Progress) -> Parameters:
+    """The default stands unless another beats it by more than a standard error."""
+    best, *others = islice(_candidates(data.outcomes.deals, settings.seed), settings.trials + 1)
+    if others:
+        folds = data.at_most(SEARCH_ROWS, settings.seed).folds(settings.seed + 2, SEARCH_BUDGET)
+        outcomes, said = tested(folds), {}
+        for trial, parameters in enumerate([best, *others], 1):
+            progress(f"Searching for parameters ({trial} of {len(others) + 1})")
+            hasty = replace(parameters, eta=min(2.5 * parameters.eta, 0.4))
+            said[parameters] = expit(rescaled(validate(folds, hasty, settings).margins, outcomes))
+        gains = {other: outcomes.gain(said[other], over=said[best]) for other in others}
+        better = [other for other, (gain, error) in gains.items() if gain > error]
+        best = max(better, key=gains.__getitem__, default=best)
     # Fewer trees must each take a longer step.
-    eta = min(max(0.05, 0.1 * min(data.outcomes.deals / 10_000, 1), 20 / settings.max_trees), 0.5)
-    if not settings.trials:
-        return Parameters(eta=eta)
-    folds = data.at_most(SEARCH_ROWS, settings.seed).folds(settings.seed + 2, SEARCH_BUDGET)
-    losses = {}
-    for trial, parameters in enumerate(islice(_candidates(settings.seed), settings.trials + 1)):
-        progress(f"Searching for parameters ({trial + 1} of {settings.trials + 1})")
-        losses[parameters] = validate(folds, replace(parameters, eta=0.15), settings).loss
-    return replace(min(losses, key=losses.__getitem__), eta=eta)
+    return replace(best, eta=min(max(best.eta, round(20 / settings.max_trees, 2)), 0.5))
 
 
-def _candidates(seed: int) -> Iterator[Parameters]:
+def _candidates(deals: int, seed: int) -> Iterator[Parameters]:
     random = Random(seed)
 
     def between(low: float, high: float) -> float:
         return round(exp(random.uniform(log(low), log(high))), 2)
 
-    yield Parameters()
-    for depth in cycle(DEPTHS):
+    yield from (VARIED, ADDITIVE) if deals < FEW_DEALS else (ADDITIVE,)
+    for depth, additive in cycle([(4, False), (6, True), (6, False), (2, False), (3, False)]):
         yield Parameters(
             max_depth=depth,
-            min_child_weight=between(0.5, 4),
-            reg_lambda=between(2, 30),
-            colsample_bynode=between(0.2, 0.8),
+            eta=0.4 if additive else 0.05 if deals < 10_000 else 0.1,
+            min_child_weight=between(0.3, 4),
+            reg_lambda=between(0.5, 3) if additive else between(2, 30),
+            colsample_bynode=1 if additive else between(0.3, 0.8),
+            additive=additive,
         )

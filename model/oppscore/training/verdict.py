@@ -5,9 +5,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from oppscore.training.baselines import base_rate
+from oppscore.training.calibration import rescaled
 from oppscore.training.data import tested
 from oppscore.training.evidence import Evidence
+from oppscore.training.metrics import Outcomes
+from oppscore.training.recency import Recency
+from oppscore.training.table import Floats
 from oppscore.training.trial import Trial
 
 WEAK, GOOD, SUSPICIOUS = 0.65, 0.75, 0.97
@@ -22,13 +25,24 @@ RIVALS = {
 }
 
 
+Signal = Literal["weak", "fair", "good"]
+
+
 class Verdict(NamedTuple):
-    signal: Literal["weak", "fair", "good"]
+    signal: Signal
     learnt: bool  # If not, the model in service gives every deal the base rate.
     text: str
 
 
-def judge(trial: Trial, evidence: Evidence) -> Verdict:
+def judge(trial: Trial, evidence: Evidence, recency: Recency | None) -> Verdict:
+    if recency and _is_clear(recency.validation.margins, recency.outcomes):
+        auc = recency.outcomes.auc(recency.validation.margins)
+        text = (
+            f"What wins deals has changed, so recent outcomes count for more. The signal is "
+            f"{_strength(auc)}: AUC {auc:.2f} on recent deals that were held out. The other "
+            "figures test a model that had seen less of the change, and understate this one."
+        )
+        return Verdict(_strength(auc), True, text)
     model = evidence.figures["model"]
     low, high = model.auc_interval
     measured = f"AUC {model.auc:.2f}, between {low:.2f} and {high:.2f}"
@@ -39,8 +53,7 @@ def judge(trial: Trial, evidence: Evidence) -> Verdict:
             f"The signal is weak: on deals it had not seen, the model did no better than the base "
             f"rate ({measured}). So every deal gets the base rate, and no drivers.",
         )
-    signal: Literal["weak", "fair", "good"]
-    signal = "weak" if model.auc < WEAK else "fair" if model.auc < GOOD else "good"
+    signal = _strength(model.auc)
     text = (
         f"The signal is {signal}: on deals it had not seen, the model put a won deal above a lost "
         f"one {model.auc:.0%} of the time ({measured}). {_against_rivals(evidence)}"
@@ -56,13 +69,20 @@ def _has_learnt(trial: Trial, evidence: Evidence) -> bool:
     if trial.cut is None:
         return False
     # A small test proves nothing either way. Then clear validation counts, unless it is refuted.
-    folds, probability = trial.tuning.folds, expit(trial.tuning.validation.margins)
-    constant = np.concatenate([base_rate(fold) for fold in folds])
-    gain, error = tested(folds).gain(probability, over=constant)
-    auc = tested(folds).auc(probability)
-    return (
-        gain > 3 * error and auc >= 0.6 and evidence.figures["model"].auc_interval[1] >= auc - 0.03
-    )
+    margins, outcomes = trial.tuning.validation.margins, tested(trial.tuning.folds)
+    refuted = evidence.figures["model"].auc_interval[1] < outcomes.auc(margins) - 0.03
+    return _is_clear(margins, outcomes) and not refuted
+
+
+def _is_clear(margins: Floats, outcomes: Outcomes) -> bool:
+    """A higher bar than the test's, since validation also chose the model."""
+    constant = np.full(len(margins), outcomes.rate)
+    gain, error = outcomes.gain(expit(rescaled(margins, outcomes)), over=constant)
+    return gain > 2.5 * error and outcomes.auc(margins) >= 0.6
+
+
+def _strength(auc: float) -> Signal:
+    return "weak" if auc < WEAK else "fair" if auc < GOOD else "good"
 
 
 def _against_rivals(evidence: Evidence) -> str:

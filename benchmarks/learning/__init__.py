@@ -1,0 +1,1 @@
+"""How well training learns: the parts of `benchmarks.quality`."""

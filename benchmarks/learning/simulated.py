@@ -1,0 +1,92 @@
+"""Calibration, ranking and planted leaks, on a simulated CRM that knows each deal's true odds."""
+
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from oppscore.cli.config import load_config
+from oppscore.crm.schema import DEAL
+from oppscore.crm.store import Store
+from oppscore.crm.values import day_of
+from oppscore.exports.tables import export_events
+from oppscore.features.facts import Batch
+from oppscore.simulation.crm import Simulation
+from oppscore.simulation.exports import export
+from oppscore.simulation.truth import Truth
+from oppscore.training.metrics import Outcomes
+from oppscore.training.past import read_past
+from oppscore.training.settings import TrainingSettings
+from oppscore.training.train import learn
+
+CRM = Simulation(deals=20_000)
+
+
+@dataclass
+class Pipeline:
+    """The deals open at the end of the simulated CRM's period, as the scorer would see them."""
+
+    crm: Simulation
+
+    def __post_init__(self) -> None:
+        self.store = Store(self.crm.schema)
+        self.store.apply_all(self.crm.events())
+        self.ids = [deal.id for deal in self.crm.open_deals()]
+        self.truths = [Truth(self.crm, id) for id in self.ids]
+        self.chance = np.array([truth.probability for truth in self.truths])
+
+    def rows(self, model):
+        deals = [self.store.get(DEAL, id) for id in self.ids]
+        today = day_of(self.crm.now - timedelta(seconds=1))
+        facts = Batch(self.crm.schema, self.store, self.ids, deals, today).facts(model.card.columns)
+        return model.encoder.encode(facts, len(deals))
+
+    def judge(self, probability) -> tuple[float, float]:
+        """The AUC and the calibration error, with each deal counted as won by its true chance."""
+        both = np.tile(probability, 2)
+        outcomes = Outcomes(
+            np.repeat([True, False], len(self.ids)),
+            np.concatenate([self.chance, 1 - self.chance]),
+            np.tile(np.arange(len(self.ids)), 2),
+        )
+        return outcomes.auc(both), outcomes.calibration_error(both)
+
+
+pipeline = cache(Pipeline)
+
+
+@cache
+def past_from(crm: Simulation, history: str):
+    with TemporaryDirectory() as folder:
+        config = load_config(export(crm, Path(folder), history))
+        return read_past(config, export_events(config))
+
+
+@cache
+def trained_on(crm: Simulation, history: str):
+    return learn(past_from(crm, history), TrainingSettings())
+
+
+def run() -> None:
+    today = pipeline(CRM)
+    print(
+        f"{len(today.ids):,} open deals; the true odds have AUC {today.judge(today.chance)[0]:.3f}"
+    )
+    print("\n| History | Reported AUC | With leaks | Open deals: AUC | Calibration error |")
+    print("|---" * 5 + "|")
+    for history in ("events", "table", "none"):
+        models = [trained_on(replace(CRM, leaks=leaks), history).model for leaks in (False, True)]
+        figures = [model.card.evidence["metrics"]["auc"] for model in models]
+        figures += today.judge(models[0].probabilities(today.rows(models[0]))[:, -1])
+        print(f"| {history} | " + " | ".join(f"{n:.3f}" for n in figures) + " |", flush=True)
+    model = learn(_one_weight_a_deal(past_from(CRM, "events")), TrainingSettings()).model
+    auc, error = today.judge(model.probabilities(today.rows(model))[:, -1])
+    print(f"\nWith one weight for each deal, however long: AUC {auc:.3f}, error {error:.3f}")
+
+
+def _one_weight_a_deal(past):
+    _, deal, rows = np.unique(past.replayed.ids, return_inverse=True, return_counts=True)
+    return replace(past, replayed=replace(past.replayed, weight=1 / rows[deal]))

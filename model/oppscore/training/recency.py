@@ -1,0 +1,66 @@
+"""When what wins deals has changed, recent outcomes should count for more than old ones."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import expit
+from scipy.stats import rankdata
+
+from oppscore.training.boosting import Validation, margins_of, validate
+from oppscore.training.calibration import rescaled
+from oppscore.training.data import Data, Fold, tested
+from oppscore.training.examples import Examples
+from oppscore.training.metrics import Outcomes
+from oppscore.training.settings import TrainingSettings
+from oppscore.training.table import Floats
+from oppscore.training.trial import ENOUGH, Trial
+
+RECENT = 0.15  # The newest share of outcomes.
+# In shares of all outcomes rather than in days, so that they suit any pace of business.
+HALF_LIVES = (0.2, 0.06)
+MAX_ROWS = 20_000
+SURE = 2  # Standard errors.
+
+
+@dataclass(frozen=True)
+class Recency:
+    half_life: float
+    data: Data  # With the weights that favour recent outcomes.
+    outcomes: Outcomes  # Recent, and held out of the validation.
+    validation: Validation
+
+
+def recency_of(
+    examples: Examples, data: Data, trial: Trial, settings: TrainingSettings
+) -> Recency | None:
+    """None unless fading old outcomes clearly predicts recent ones better."""
+    if trial.cut is None:
+        return None
+    age = 1 - rankdata(np.nan_to_num(examples.closed[data.origin])) / len(data)
+    recent = data.take(age < RECENT)
+    if recent.outcomes.fewest < 2 * ENOUGH or not _has_slipped(trial, recent):
+        return None
+    held = recent.at_most(min(len(recent) // 2, MAX_ROWS // 4), settings.seed)
+
+    def attempt(half_life: float) -> Recency:
+        weight = data.outcomes.weight * 0.5 ** (age / half_life)
+        faded = replace(data, outcomes=data.outcomes._replace(weight=weight))
+        train = faded.take(~np.isin(data.outcomes.deal, held.outcomes.deal))
+        folds = [Fold(train.at_most(MAX_ROWS, settings.seed), held)]
+        validation = validate(folds, trial.tuning.parameters, settings)
+        return Recency(half_life, faded, held.outcomes, validation)
+
+    even, best = attempt(np.inf), min(map(attempt, HALF_LIVES), key=lambda r: r.validation.loss)
+    gain, error = held.outcomes.gain(_probability(best), over=_probability(even))
+    return best if gain > SURE * error else None
+
+
+def _has_slipped(trial: Trial, recent: Data) -> bool:
+    """The trial's model ranks recent deals worse than it did those of its own time."""
+    then = tested(trial.tuning.folds).auc(trial.tuning.validation.margins)
+    now = recent.outcomes.auc(margins_of(trial.boosters[0], recent))
+    return now < then - 0.02
+
+
+def _probability(recency: Recency) -> Floats:
+    return np.array(expit(rescaled(recency.validation.margins, recency.outcomes)))

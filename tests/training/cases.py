@@ -1,0 +1,93 @@
+"""Small CRMs for the training tests. The dear ones are built once."""
+
+from datetime import UTC, datetime, timedelta
+from functools import cache
+
+import numpy as np
+from scipy.special import expit
+
+from oppscore.crm.events import UNDATED, Event
+from oppscore.crm.schema import DEAL, Schema
+from oppscore.crm.store import Store
+from oppscore.features.facts import Batch
+from oppscore.simulation.crm import Simulation
+from oppscore.training.past import read_past
+from oppscore.training.settings import QUICK
+from oppscore.training.train import learn
+
+START = datetime(2024, 1, 1, tzinfo=UTC)
+CRM = Simulation(deals=2000, days=500, leaks=True)
+DATED = {"created": "opened", "closed": "closed", "stage": "status"}
+
+
+def on(day):
+    return START + timedelta(days=float(day))
+
+
+def table(columns, *, types=None, roles=None, keep=()):
+    """A schema and its events from columns of values. `status` is won, lost or anything else."""
+    cells = {name: np.asarray(values).tolist() for name, values in columns.items()}
+    kinds = {
+        name: "number" if any(isinstance(v, int | float) for v in values) else "category"
+        for name, values in cells.items()
+    }
+    kinds |= dict.fromkeys({"opened", "closed"} & kinds.keys(), "date") | (types or {})
+    fields = {name: {"type": kind, "keep": name in keep} for name, kind in kinds.items()}
+    outcome = {"won": {"status": ["won"]}, "lost": {"status": ["lost"]}}
+    schema = Schema.model_validate(
+        {"tables": {DEAL: {"fields": fields}}, "outcome": outcome, "roles": roles or {}}
+    )
+    rows = (dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True))
+    return schema, [
+        Event(entity=DEAL, id=str(n), op="upsert", time=UNDATED, fields=row)
+        for n, row in enumerate(rows)
+    ]
+
+
+class Deals:
+    """Final rows of deals opened over 600 days. `fit` is honest, and decides them by `strength`."""
+
+    def __init__(self, count=1500, strength=1.5, seed=0):
+        random = self.random = np.random.default_rng(seed)
+        self.fit, self.opened = random.normal(size=count), np.sort(random.uniform(0, 600, count))
+        self.wins = random.random(count) < expit(strength * self.fit)
+        self.duration = random.gamma(3, np.where(self.wins, 22, 30))
+        self.open = self.opened + self.duration > 600
+        self.won, self.lost = self.wins & ~self.open, ~self.wins & ~self.open
+
+    def table(self, keep=(), types=None, **more):
+        closed = [on(day).isoformat() for day in self.opened + self.duration]
+        columns = {
+            "status": np.select([self.won, self.lost], ["won", "lost"], "open"),
+            "opened": [on(day).isoformat() for day in self.opened],
+            "closed": np.where(self.open, None, closed),
+            "fit": self.fit,
+        }
+        return table(columns | more, roles=DATED, keep=keep, types=types)
+
+
+@cache
+def crm_events():
+    return list(CRM.events())
+
+
+@cache
+def crm_past():
+    return read_past(CRM.schema, crm_events())
+
+
+@cache
+def crm_trained():
+    return learn(crm_past(), QUICK)
+
+
+def store_of(schema, events, until=None):
+    store = Store(schema)
+    store.apply_all(event for event in events if until is None or event.time < until)
+    return store
+
+
+def served_rows(model, store, ids, today):
+    deals = [store.get(DEAL, id) for id in ids]
+    facts = Batch(model.card.crm, store, ids, deals, today).facts(model.card.columns)
+    return model.encoder.encode(facts, len(ids))

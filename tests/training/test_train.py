@@ -1,0 +1,161 @@
+from functools import cache
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
+
+from benchmarks.learning.drivers import ablation, grade, on_flat_table
+from oppscore.base import UserError
+from oppscore.crm.schema import Schema
+from oppscore.crm.values import day_of
+from oppscore.simulation.truth import Truth
+from oppscore.training.examples import examples_of
+from oppscore.training.metrics import auc
+from oppscore.training.past import read_past
+from oppscore.training.settings import QUICK, TrainingSettings
+from oppscore.training.train import learn, train
+from tests.training.cases import CRM, Deals, crm_events, crm_trained, served_rows, store_of, table
+
+THOROUGH = TrainingSettings(trials=2, max_trees=100)
+
+
+def noise(count, columns, seed=0):
+    random = np.random.default_rng(seed)
+    return {f"noise {n}": random.normal(size=count) for n in range(columns)}
+
+
+def status(won):
+    return {"status": np.where(won, "won", "lost")}
+
+
+def test_open_deals_are_scored_near_their_true_odds():
+    model, ids = crm_trained().model, [deal.id for deal in CRM.open_deals()]
+    rows = served_rows(model, store_of(CRM.schema, crm_events()), ids, day_of(CRM.now))
+    said, true = (
+        model.probabilities(rows)[:, -1],
+        np.array([Truth(CRM, i).probability for i in ids]),
+    )
+    assert np.corrcoef(said, true)[0, 1] > 0.85
+    assert said.mean() == pytest.approx(true.mean(), abs=0.035)
+
+
+def test_history_lets_the_model_be_compared_with_stage_and_seller_within_each_stage():
+    evidence = crm_trained().study.evidence
+    assert set(evidence.by_stage) == {"Qualify", "Discover", "Propose", "Negotiate"}
+    assert all(evidence.figures[rival].gain_interval[0] > 0 for rival in ("stage", "seller"))
+
+
+def test_the_sample_has_one_row_a_deal():
+    trained = crm_trained()
+    assert trained.model.sample.rows.size == trained.study.counts["with_history"]
+    assert type(trained.model.card.crm) is Schema
+
+
+@cache
+def flat_drivers(dropout):
+    trained, rows_for, truth = on_flat_table(
+        5000, 1000, QUICK.model_copy(update={"dropout": dropout})
+    )
+    return grade(ablation(trained.model, rows_for(trained.model)), *truth)
+
+
+def test_group_dropout_gives_drivers_their_true_sign():
+    assert flat_drivers(0.2)["Right sign"] > 0.93 > 0.8 > flat_drivers(0)["Right sign"]
+
+
+def test_a_real_zero_is_a_driver_and_noise_is_not():
+    assert flat_drivers(0.2)["A real 0 hurts"] > 0.99
+    assert flat_drivers(0.2)["Noise on top"] < 0.02
+
+
+def test_too_few_outcomes_are_refused_with_their_counts():
+    rows = table({"status": ["won"] * 7 + ["lost"] * 90 + ["open"] * 3} | noise(100, 1))
+    with pytest.raises(UserError, match=r"7 won and 90 lost \(3 are open\).* 25 of each"):
+        train(*rows, QUICK)
+
+
+def test_a_table_of_nothing_but_leaks_is_refused():
+    won = np.arange(100) % 2 == 0
+    with pytest.raises(UserError, match=r"No field is left.*`paid`"):
+        train(*table(status(won) | {"paid": won * 9.0}), QUICK)
+
+
+@pytest.mark.parametrize("dated", [False, True])
+def test_with_no_signal_every_deal_gets_the_base_rate_and_no_drivers(dated):
+    deals = Deals(count=500, strength=0)
+    rows = deals.table(**noise(500, 12)) if dated else table(status(deals.wins) | noise(500, 12))
+    model = train(*rows, THOROUGH)
+    probabilities, ranking = model.rank(model.sample.rows, 3)
+    assert "signal is weak" in model.card.evidence["verdict"]
+    assert probabilities == pytest.approx(model.sample.won.mean(), abs=0.03)
+    assert not len(ranking.impacts)
+
+
+def test_duplicates_do_not_pass_for_signal():
+    columns = status(np.random.default_rng(1).random(80) < 0.5) | noise(80, 5)
+    model = train(*table({name: np.tile(values, 5) for name, values in columns.items()}), QUICK)
+    assert model.card.evidence["metrics"]["auc"] < 0.65
+
+
+@cache
+def interacting():
+    """Two fields that decide the outcome only together, one that does so alone, and its copy."""
+    random = np.random.default_rng(0)
+    a, b, solo = random.choice([-1.0, 1.0], (3, 1200))
+    won = random.logistic(size=1200) < 2 * a * b + 1.5 * solo
+    rows = table(status(won) | {"a": a, "b": b, "solo": solo} | noise(1200, 8))
+    return rows, learn(read_past(*rows), THOROUGH)
+
+
+def test_the_search_finds_an_interaction_and_weak_auc_flags_it():
+    study = interacting()[1].study
+    powers = {power.source: power for power in study.evidence.fields}
+    assert study.evidence.figures["logistic"].gain_interval[0] > 0.05
+    assert powers["solo"].weak_auc > 0.6
+    assert powers["solo"].bits > 2 * powers["noise 0"].bits
+    assert any("together" in (powers[name].disagreement or "") for name in "ab")
+
+
+def test_the_shortlist_cuts_noise_only_if_validation_is_no_worse():
+    trained = interacting()[1]
+    shortlist = trained.study.trial.tuning.shortlist
+    assert shortlist.proposed
+    assert all(name.startswith("noise") for name in shortlist.proposed)
+    read = {column.source for column in trained.model.card.columns}
+    assert read.isdisjoint(shortlist.proposed) == (shortlist.losses[1] <= shortlist.losses[0])
+
+
+def test_the_same_data_and_seed_give_the_same_model():
+    rows, first = interacting()
+    again = train(*rows, THOROUGH)
+    assert (again.booster, again.card.evidence) == (first.model.booster, first.model.card.evidence)
+    assert train(*rows, QUICK).booster != train(*rows, QUICK.model_copy(update={"seed": 1})).booster
+
+
+def test_a_model_follows_a_change_in_what_wins_deals():
+    deals = Deals(count=3000)
+    deals.fit = np.where(deals.opened > 330, -deals.fit, deals.fit)
+    past = read_past(*deals.table())
+    model = learn(past, QUICK).model
+    newest = examples_of(past).of([str(n) for n in range(2200, 3000)])
+    assert "has changed" in model.card.evidence["verdict"]
+    assert newest.outcomes.auc(model.probabilities(newest.rows_for(model))[:, -1]) > 0.75
+
+
+@pytest.mark.parametrize("telling", [True, False])
+def test_being_empty_is_a_feature_only_where_it_tells_something(telling):
+    deals = Deals()
+    empty = deals.random.random(1500) < np.where(deals.wins & telling, 0.2, 0.45)
+    model = train(*deals.table(budget=np.where(empty, None, deals.opened % 9)), QUICK)
+    assert ("budget:empty" in [column.name for column in model.card.columns]) == telling
+
+
+@settings(max_examples=40)
+@given(st.lists(st.tuples(st.integers(0, 5), st.booleans(), st.floats(0.1, 9)), max_size=30))
+def test_weighted_auc_equals_scikit_learns(rows):
+    scores, won, weight = map(np.array, zip(*rows, (1, True, 1.0), (2, False, 1.0), strict=True))
+    assert auc(scores, won, weight) == pytest.approx(
+        roc_auc_score(won, scores, sample_weight=weight)
+    )
