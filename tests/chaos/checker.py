@@ -65,7 +65,7 @@ def _handled_once(cluster):
             misplaced[message.value] += 1
     letters = (json.loads(message.value) for message in cluster.read(cluster.topics.dead_letters))
     refused = Counter((letter["partition"], letter["offset"]) for letter in letters)
-    assert misplaced and rubbish, "The input had nothing to forward, or nothing to refuse."
+    assert all([misplaced, rubbish]), "The input had nothing to forward, or nothing to refuse."
     return {
         "event never forwarded": (misplaced - forwarded).total(),
         "event forwarded twice": (forwarded - misplaced).total(),

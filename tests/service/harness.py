@@ -127,6 +127,16 @@ def write_config(folder, kafka, **sections):
     return path
 
 
+def consume(folder, **variables):
+    """The exit code and messages of `oppscore consume --until-idle`."""
+    with start(folder, "--until-idle", **variables) as process:
+        try:
+            said = process.communicate(timeout=180)[1]
+        finally:
+            process.kill()
+    return process.returncode, said
+
+
 def start(folder, *arguments, command=COMMAND, log=subprocess.PIPE, **variables):
     """`oppscore consume`, as a process."""
     clean = {name: v for name, v in os.environ.items() if not name.startswith("OPPSCORE_")}

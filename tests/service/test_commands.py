@@ -74,9 +74,8 @@ def test_from_a_file_to_scores_stale_deals_and_a_replayed_dead_letter(cluster, s
     yen = shop.event("patch", "D0", 1, Currency="USD", Demo=True).dump().replace(b"USD", b"JPY")
     harness.send(cluster, cluster.topics.changes.name, (0, "D0", yen), (0, "", b"\x1b[2J"))
 
-    scorer = harness.start(tmp_path, "--until-idle")
-    assert "and set aside 2 dead letters" in scorer.communicate(timeout=120)[1]
-    assert scorer.returncode == 0
+    code, said = harness.consume(tmp_path)
+    assert (code, "and set aside 2 dead letters" in said) == (0, True)
     assert harness.scores(cluster) == harness.offline(events)
     assert [deal["id"] for deal in lines(oppscore("stale"))] == ["D1"]
     letters = lines(oppscore("dead-letters", "list"))

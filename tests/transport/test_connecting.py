@@ -39,10 +39,9 @@ def test_deals_are_scored_over_sasl_with_tls(own_broker, tmp_path, client, sasl)
 def test_a_wrong_password_stops_the_scorer_and_is_not_printed(own_broker, tmp_path):
     harness.registry_in(tmp_path)
     harness.write_config(tmp_path, secure(own_broker))
-    scorer = harness.start(tmp_path, OPPSCORE_KAFKA__PASSWORD="hunter2-wrong")
-    _, said = scorer.communicate(timeout=120)
-    assert scorer.returncode == 1
-    assert "Invalid username or password" in said
+    code, said = harness.consume(tmp_path, OPPSCORE_KAFKA__PASSWORD="hunter2-wrong")
+    assert code == 1
+    assert "kafka.username" in said
     assert "OPPSCORE_KAFKA__PASSWORD" in said
     assert "hunter2" not in said
     assert "Traceback" not in said

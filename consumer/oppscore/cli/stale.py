@@ -16,7 +16,7 @@ def stale(
     bootstrap_servers: BootstrapServers = None,
     config: ConfigPath = DEFAULT_CONFIG,
 ) -> None:
-    """List the deals that have a gap, as JSON lines. Export them again to mend it."""
+    """List the deals that have a gap, as JSON lines. A fresh export mends them."""
     from oppscore.cli.config import load_config
     from oppscore.crm.records import Record
     from oppscore.crm.schema import DEAL
@@ -29,10 +29,11 @@ def stale(
     for entity in store.states if all_tables else [DEAL]:
         for id, state in sorted(store.states[entity].items()):
             record = Record.load(state)
-            if record.gap and not record.deleted:
+            if record.gap:
                 since = datetime.fromtimestamp(record.gap[0], UTC)
                 print(
                     json.dumps({"entity": entity, "id": id, "gap": f"{since:%Y-%m-%dT%H:%M:%SZ}"})
                 )
                 count += 1
-    say(f"{count:,} stale records.")
+    remedy = " Export them again, and run `oppscore produce --exported-at TIME`." if count else ""
+    say(f"{count:,} stale records.{remedy}")

@@ -101,7 +101,9 @@ def _repeating(task: Callable[[], None], seconds: float) -> Iterator[None]:
     done = threading.Event()
 
     def repeat() -> None:
-        while not done.wait(seconds):
+        wait = min(seconds, 1)
+        while not done.wait(wait):
+            wait = seconds
             try:
                 task()
             except Exception:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
+from itertools import cycle
 
 from oppscore.crm.schema import DEAL
 from oppscore.stream.inbox import Inbox, Sorted
@@ -12,7 +13,7 @@ from oppscore.stream.metrics import Metrics
 from oppscore.stream.processor import Processor, Results
 from oppscore.stream.replica import Replica
 from oppscore.stream.setup import Setup
-from oppscore.transport.client import Assignment, Keyed, Offsets
+from oppscore.transport.client import Assignment, Keyed, Offsets, Writer
 from oppscore.transport.cluster import Cluster, behind
 from oppscore.transport.state import related_key
 from oppscore.transport.topics import Topic
@@ -20,7 +21,7 @@ from oppscore.transport.topics import Topic
 log = logging.getLogger(__name__)
 
 _IDLE_SECONDS = 0.25  # Also how often the group is asked whether it wants to rebalance.
-_FIRST_BATCH = 256
+_SMALL_BATCH = 512
 
 
 class Session:
@@ -40,10 +41,12 @@ class Session:
         self._assignment: Assignment | None = None  # Set once its partitions are restored.
         self._committed: Offsets = {}
         self._group_asked = 0.0
-        self._limit = min(_FIRST_BATCH, setup.stream.max_batch)
+        self._limit = min(_SMALL_BATCH, setup.stream.max_batch)
         with ExitStack() as opened:
-            self._writer = opened.enter_context(
-                closing(cluster.transactions(setup.transactional_id))
+            # Two take turns: a broker makes a writer back off until its last commit is wound up.
+            ids = [f"{setup.transactional_id}.{turn}" for turn in "ab"]
+            self._writers = cycle(
+                [opened.enter_context(closing(cluster.transactions(id))) for id in ids]
             )
             self._reader = opened.enter_context(closing(cluster.reader()))
             topics = [self._topics.changes.name, *setup.source_topics]
@@ -144,16 +147,17 @@ class Session:
         if not (moved or results.states or results.scores):
             return
         started, ends = time.monotonic(), self._metrics.state_ends
-        self._writer.begin()
-        self._send(mail, results)
+        writer = next(self._writers)
+        writer.begin()
+        self._send(writer, mail, results)
         # The group checks a transaction only through its offsets, so there is always one.
-        self._writer.commit(moved or dict([min(self._committed.items())]), assignment)
+        writer.commit(moved or dict([min(self._committed.items())]), assignment)
         self._committed |= moved
         self._metrics.commits += 1
         self._replica.wrote_to(ends)
         self._pace(time.monotonic() - started)
 
-    def _send(self, mail: Sorted, results: Results) -> None:
+    def _send(self, writer: Writer, mail: Sorted, results: Results) -> None:
         topics, places = self._topics, self._cluster.placement(self._topics.changes)
         follow_ups = [(event.id, event.dump()) for event in results.follow_ups]
         outputs: list[tuple[Topic, Sequence[Keyed]]] = [
@@ -166,9 +170,9 @@ class Session:
         ]
         for topic, records in outputs:
             if records:
-                self._writer.send(topic.name, records, self._cluster.placement(topic))
+                writer.send(topic.name, records, self._cluster.placement(topic))
         related = [(related_key(e, id), id, state) for e, id, state in results.states if e != DEAL]
-        self._writer.send(
+        writer.send(
             topics.related.name,
             [(key, state) for key, _, state in related],
             {key: places[id] for key, id, _ in related},
@@ -176,7 +180,6 @@ class Session:
 
     def _pace(self, seconds: float) -> None:
         """Grow batches while they commit well within the timeout; a slow link gets small ones."""
-        if seconds < self._setup.kafka.transaction_seconds / 5:
-            self._limit = min(self._limit * 2, self._setup.stream.max_batch)
-        else:
-            self._limit = max(self._limit // 2, 2)
+        quick = seconds < self._setup.kafka.transaction_seconds / 4
+        wanted = self._limit * 2 if quick else self._limit // 2
+        self._limit = min(max(wanted, _SMALL_BATCH), self._setup.stream.max_batch)

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import kafka
@@ -12,7 +12,7 @@ from kafka.structs import TopicPartition
 
 from oppscore.base import UserError
 from oppscore.transport.client import Offsets, OutageError, Partition
-from oppscore.transport.kafka_python import LastComplaint, connection, translated
+from oppscore.transport.kafka_python import connection, translated
 from oppscore.transport.refusals import NEEDS_TRANSACTIONS
 from oppscore.transport.settings import KafkaSettings
 from oppscore.transport.topics import Layout, Topic
@@ -74,23 +74,26 @@ class Admin:
 
     def _offsets(self, partitions: Collection[Partition], which: Any, isolation: str) -> Offsets:
         wanted = {TopicPartition(*partition): which for partition in partitions}
-        deadline = time.monotonic() + self._settings.timeout_seconds
-        with translated(f"reach Kafka at {self._settings.bootstrap_servers}"):
-            while True:
-                try:
-                    found = self._client.list_partition_offsets(wanted, isolation)
-                    return {tuple(partition): at.offset for partition, at in found.items()}
-                except (errors.RetriableError, errors.UnknownBrokerIdError):
-                    if time.monotonic() > deadline:
-                        raise
-                    time.sleep(0.1)
+        found = self._patiently(lambda: self._client.list_partition_offsets(wanted, isolation))
+        return {tuple(partition): at.offset for partition, at in found.items()}
 
     def committed(self) -> Offsets:
         """Where the scorer's group has got to."""
         group = self._settings.prefix
-        with translated("read the group's offsets"):
-            found = self._client.list_group_offsets(group)[group]
-        return {tuple(partition): at.offset for partition, at in found.items()}
+        found = self._patiently(lambda: self._client.list_group_offsets(group))
+        return {tuple(partition): at.offset for partition, at in found[group].items()}
+
+    def _patiently(self, ask: Callable[[], Any]) -> Any:
+        """Leaders and coordinators take a moment to appear, or to move."""
+        deadline = time.monotonic() + self._settings.timeout_seconds
+        with translated(f"reach Kafka at {self._settings.bootstrap_servers}"):
+            while True:
+                try:
+                    return ask()
+                except (errors.RetriableError, errors.UnknownBrokerIdError):
+                    if time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.1)
 
     def delete(self, topics: Collection[Topic]) -> None:
         with translated("delete its topics"):
@@ -100,17 +103,33 @@ class Admin:
         self._client.close()
 
 
+class _Complaints(logging.Handler):
+    """kafka-python only logs why it cannot connect, and retries even a wrong password."""
+
+    last = "no answer"
+
+    def emit(self, record: logging.LogRecord) -> None:
+        for cause in record.args or ():
+            if isinstance(
+                cause, errors.SaslAuthenticationFailedError | errors.UnsupportedSaslMechanismError
+            ):
+                raise cause
+            if isinstance(cause, errors.KafkaConnectionError):
+                self.last = " ".join(map(str, cause.args))
+
+
 def _connect(settings: KafkaSettings) -> Any:
-    log, complaint = logging.getLogger("kafka.net.manager"), LastComplaint()
+    log, complaint = logging.getLogger("kafka.net.manager"), _Complaints()
     log.addHandler(complaint)
     try:
         with translated("connect"):
             client = kafka.KafkaAdminClient(**connection(settings))
     except OutageError:
+        # A refused login may show as no more than a closed socket.
         raise OutageError(
             f"Kafka does not answer at {settings.bootstrap_servers} over {settings.protocol} "
-            f"({complaint.text}). Check that it runs, and check --bootstrap-servers and the "
-            "[kafka] section's TLS and SASL settings."
+            f"({complaint.last}). Check that it runs, and check --bootstrap-servers, "
+            + ("kafka.username and OPPSCORE_KAFKA__PASSWORD." if settings.sasl else "TLS and SASL.")
         ) from None
     finally:
         log.removeHandler(complaint)

@@ -1,6 +1,5 @@
 """The default client: kafka-python."""
 
-import logging
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future, wait
@@ -15,8 +14,8 @@ from kafka.coordinator.assignors.range import RangePartitionAssignor
 from kafka.structs import OffsetAndMetadata, TopicPartition
 
 from oppscore.base import UserError
+from oppscore.transport.batches import confirm, enqueue
 from oppscore.transport.client import (
-    BATCH_BYTES,
     MAX_WRITE_BYTES,
     Assignment,
     Keyed,
@@ -29,7 +28,7 @@ from oppscore.transport.client import (
 from oppscore.transport.refusals import failure
 from oppscore.transport.settings import KafkaSettings
 
-_key, _value, _exception = attrgetter("key"), attrgetter("value"), attrgetter("exception")
+_key, _value = attrgetter("key"), attrgetter("value")
 
 
 def _is_abort_marker(_: object, batch: Any) -> bool:
@@ -145,7 +144,7 @@ class Member(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
 
     def poll(self, seconds: float) -> Assignment | None:
         # The consumer's own poll() discards a join that ends between two calls and starts another,
-        # which can go on for minutes. So its coordinator is driven directly, one whole join at once.
+        # which can go on for minutes. So its coordinator is driven directly, a join at a time.
         coordinator = self._consumer._coordinator
         with translated("join the consumer group"):
             if not self._joining and coordinator.need_rejoin():
@@ -187,9 +186,7 @@ class Writer:
                 transactional_id=transactional_id,
                 transaction_timeout_ms=int(settings.transaction_seconds * 1000),
                 compression_type=settings.compression,
-                batch_size=BATCH_BYTES,
                 max_request_size=MAX_WRITE_BYTES,
-                linger_ms=1000,  # Batches go when full or flushed.
                 delivery_timeout_ms=int(self._seconds * 2000) + 1000,
                 max_block_ms=self._seconds * 1000,
                 retry_backoff_ms=5 if transactional_id else 100,
@@ -205,21 +202,13 @@ class Writer:
                 raise
 
     def send(self, topic: str, records: Iterable[Keyed], places: Mapping[str, int]) -> None:
-        send = self._producer.send
         with translated(f"write to {topic}"):
-            self._sent += [
-                send(topic, value, key.encode(), None, places[key]) for key, value in records
-            ]
+            self._sent += enqueue(self._producer, topic, records, places)
 
     def flush(self) -> None:
-        # Neither flush() nor commit_transaction() reports a record that was given up on.
         sent, self._sent = self._sent, []
         with translated("write"):
-            self._producer.flush(self._seconds)
-            for unconfirmed in [future for future in sent if not future.is_done]:
-                unconfirmed.get(self._seconds)
-            for error in filter(None, map(_exception, sent)):
-                raise error
+            confirm(self._producer, sent, self._seconds)
 
     def begin(self) -> None:
         with translated("begin a transaction"):
@@ -259,13 +248,3 @@ def _in_background(call: Callable[[], None]) -> Future[None]:
 
     threading.Thread(target=run, daemon=True).start()
     return done
-
-
-class LastComplaint(logging.Handler):
-    """Why a connection failed is only logged: the exception says no more than "timed out"."""
-
-    text = "no answer"
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.msg == "Connection failed: %s":
-            self.text = record.getMessage().removeprefix("Connection failed: ")
