@@ -119,11 +119,11 @@ class Simulation:
 
 def event(change: Change, time: datetime) -> Event:
     """The change as if made at `time`."""
-    fields = dated(change, time)
+    fields = _dated(change, time)
     return Event(entity=change.entity, id=change.id, op=change.op, time=time, fields=fields)
 
 
-def dated(change: Change, time: datetime) -> dict[str, Any]:
+def _dated(change: Change, time: datetime) -> dict[str, Any]:
     """The change's fields, each date as far from `time` as it was from the change."""
     if _DATES.isdisjoint(change.fields):
         return change.fields

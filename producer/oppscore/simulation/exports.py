@@ -1,15 +1,17 @@
 """The simulated CRM as a user would export it, with a config that is ready to train on."""
 
 import csv
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
-from oppscore.crm.schema import DEAL
-from oppscore.simulation.crm import Simulation, dated, timestamp
+from oppscore.crm.events import Event
+from oppscore.simulation.crm import Simulation, arrivals, event, timestamp
+from oppscore.simulation.market import Change
 
 HistoryKind = Literal["events", "table", "none"]
+Tables = dict[str, dict[str, dict[str, Any]]]  # Rows, by entity and id.
 
 _HISTORY_COLUMNS = ("OpportunityId", "CreatedDate", "Stage", "Amount", "Probability", "CloseDate")
 _HISTORY_CONFIG: dict[HistoryKind, str] = {
@@ -26,27 +28,35 @@ def export(crm: Simulation, folder: Path, history: HistoryKind = "events") -> Pa
     The history is every event, or a table of stages like Salesforce's OpportunityHistory.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    tables: dict[str, dict[str, dict[str, Any]]] = defaultdict(lambda: defaultdict(dict))
-    past = []
-    for change in crm.changes(until=crm.days):
-        time, row = crm.time(change.day), tables[change.entity][change.id]
-        row.update(dated(change, time), Id=change.id, LastModifiedDate=time)
-        tracked = change.entity == DEAL and not change.fields.keys().isdisjoint(crm.schema.tracked)
-        if history == "table" and tracked:
-            past.append((change.id, timestamp(time), *map(row.get, _HISTORY_COLUMNS[2:])))
+    tables: Tables = defaultdict(lambda: defaultdict(dict))
+    stages: list[tuple[Any, ...]] = []
+    made = _played(crm, tables, stages if history == "table" else None)
+    if history == "events":
+        with (folder / "events.jsonl").open("wb") as file:
+            file.writelines(event.dump() + b"\n" for event in arrivals(made))
+    deque(made, maxlen=0)
     for entity, table in crm.schema.tables.items():
-        for row in tables[entity].values():
-            row["LastModifiedDate"] = timestamp(row["LastModifiedDate"])
+        for id, row in tables[entity].items():
+            row.update(Id=id, LastModifiedDate=timestamp(row["LastModifiedDate"]))
         rows = (map(row.get, table.fields) for row in tables[entity].values())
         _write(folder / str(table.file), table.fields, rows)
     if history == "table":
-        _write(folder / "opportunity_history.csv", _HISTORY_COLUMNS, past)
-    elif history == "events":
-        with (folder / "events.jsonl").open("wb") as file:
-            file.writelines(event.dump() + b"\n" for event in crm.events())
+        _write(folder / "opportunity_history.csv", _HISTORY_COLUMNS, stages)
     config = folder / "oppscore.toml"
     config.write_text(crm.toml + _HISTORY_CONFIG[history], "utf-8")
     return config
+
+
+def _played(
+    crm: Simulation, tables: Tables, stages: list[tuple[Any, ...]] | None
+) -> Iterator[tuple[Change, Event]]:
+    """Every past change, each applied to the tables as it goes by."""
+    for change in crm.changes(until=crm.days):
+        made, row = event(change, crm.time(change.day)), tables[change.entity][change.id]
+        row.update(made.fields or {}, LastModifiedDate=made.time)
+        if stages is not None and not change.fields.keys().isdisjoint(crm.schema.tracked):
+            stages.append((change.id, timestamp(made.time), *map(row.get, _HISTORY_COLUMNS[2:])))
+        yield change, made
 
 
 def _write(path: Path, header: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
