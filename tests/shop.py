@@ -67,6 +67,7 @@ SCHEMA = Schema.model_validate(
                 "fields": {
                     "Deal": {"type": "link", "to": DEAL},
                     "Quantity": {"type": "number"},
+                    "Price": {"type": "money"},
                     "Product": {"type": "link", "to": "product", "exclude": "a key"},
                 },
             },

@@ -74,7 +74,8 @@ class Oppscore:
 
     def _rows(self, frame: pd.DataFrame) -> list[Deal]:
         rows = frame_events(self._config, frame, self._model.deal_fields) if len(frame) else ()
-        deals = list(map(self._offline.given, rows))
+        # Every row gets an answer, also one that is marked as deleted.
+        deals = [self._offline.given(row.model_copy(update={"op": "upsert"})) for row in rows]
         if len(deals) != len(frame):
             raise UserError("The DataFrame has rows with no values. Drop them: dropna(how='all').")
         return deals

@@ -23,6 +23,13 @@ def test_paths_work_from_the_configs_folder(here, capsys):
     assert said.out == ""
 
 
+def test_rows_marked_as_deleted_are_deletes(here):
+    write("deals.csv", [row | {"IsDeleted": str(n == 3).upper()} for n, row in enumerate(deals())])
+    init([here])
+    ops = [event.op for event in export_events(load_config(Path("oppscore.toml")))]
+    assert (ops.index("delete"), ops.count("upsert")) == (3, 199)
+
+
 def test_a_config_is_replaced_only_by_force(here):
     write("deals.csv", deals())
     Path("oppscore.toml").write_text("mine")

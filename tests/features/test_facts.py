@@ -57,8 +57,10 @@ def test_a_deal_without_related_records_has_missing_features():
     assert {value for name, value in facts.items() if "." in name} == {None}
 
 
-def test_money_is_converted_to_the_reporting_currency():
-    assert facts_of(store_of(event("upsert", "1", Amount=10, Currency="eur")), "1")["Amount"] == 20
+def test_money_is_converted_to_the_reporting_currency_and_line_items_take_their_deal_s():
+    item = event("upsert", "a", entity="line_item", Deal="1", Price=3)
+    facts = facts_of(store_of(event("upsert", "1", Amount=10, Currency="eur"), item), "1")
+    assert (facts["Amount"], facts["line_item.Price:total"]) == (20, 6)
 
 
 def test_values_stored_before_their_field_was_declared_are_typed_on_reading():

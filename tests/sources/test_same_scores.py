@@ -98,15 +98,7 @@ def test_merged_hubspot_deal_keeps_its_score_under_the_new_id():
     primary, other, *_ = (id for id, (status, *_) in scores.items() if status == "scored")
     merge = samples.MERGE | {"primaryObjectId": primary, "mergedObjectIds": [other]}
     messages = delivered(encoder)
-    lines = {
-        step.id
-        for step in HISTORY
-        if step.entity == "line_item" and str(encoder.id(step.row["OpportunityId"])) == primary
-    }
-    relinked = [
-        samples.association("LINE_ITEM_TO_DEAL", encoder.id(id), 41000000009) for id in lines
-    ]
-    messages.insert(len(messages) // 2, [merge, *relinked])
+    messages.insert(len(messages) // 2, [merge])
     merged = final_scores(encoder.schema, decode("hubspot", *messages, schema=encoder.schema))
     assert merged.keys() == scores.keys() - {primary, other} | {"41000000009"}
     assert merged["41000000009"] == scores[primary]

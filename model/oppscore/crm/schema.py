@@ -43,6 +43,7 @@ class Table(Section):
     id: str | None = Setting(None, description="Its key field. Without one, rows are numbered.")
     modified: str | None = Setting(None, description="The field that dates a row. No feature.")
     currency: str | None = Setting(None, description="The field that names a row's currency.")
+    deleted: str | None = Setting(None, description="The field that marks a deleted export row.")
     many: bool = Setting(False, description="A deal has several of these rows, as line items.")
     names: tuple[str, ...] = Setting((), description="What the CRM's messages call this table.")
     dialect: Dialect = Dialect()
@@ -141,6 +142,13 @@ class Schema(Section):
                     reached.append(join.table)
         return joins
 
+    def currency_table(self, entity: str) -> str | None:
+        """The table whose rows name a table's currency. Line items without one have their deal's."""
+        table, join = self.tables[entity], self.joins.get(entity)
+        if table.currency:
+            return entity
+        return DEAL if table.many and join and join.backward and self.deal.currency else None
+
     def route(self, table: str) -> list[Join]:
         """The joins that lead from a deal to `table`."""
         return [] if table == DEAL else [*self.route(self.joins[table].parent), self.joins[table]]
@@ -150,7 +158,7 @@ class Schema(Section):
         if DEAL not in self.tables:
             raise ValueError(f"[tables.{DEAL}] is missing")
         for entity, table in self.tables.items():
-            for name in (table.id, table.modified, table.currency):
+            for name in (table.id, table.modified, table.currency, table.deleted):
                 self._require(entity, name, f"tables.{entity}")
             for name, field in table.fields.items():
                 if field.to and field.to not in self.tables:

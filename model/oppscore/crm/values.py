@@ -13,6 +13,7 @@ from oppscore.crm.events import MAX_NESTING
 
 DAY = 86_400
 LARGEST_NUMBER = 1e30  # Leaves room to add many up in the 32-bit floats that trees compare.
+YES = frozenset(("true", "1", "yes", "y"))
 _EPOCH = date(1970, 1, 1).toordinal()
 
 

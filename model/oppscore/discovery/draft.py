@@ -106,6 +106,7 @@ class DraftTable:
     id: DraftField | None = None
     modified: DraftField | None = None
     currency: DraftField | None = None
+    deleted: DraftField | None = None
     many: bool = False
     names: tuple[str, ...] = ()
 
@@ -125,6 +126,7 @@ class DraftTable:
             id=self.id.name if self.id else None,
             modified=self.modified.name if self.modified else None,
             currency=self.currency.name if self.currency else None,
+            deleted=self.deleted.name if self.deleted else None,
             many=self.many,
             names=self.names,
             dialect=self.dialect,

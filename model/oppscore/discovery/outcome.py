@@ -8,7 +8,7 @@ import numpy as np
 
 from oppscore.base import UserError
 from oppscore.crm.schema import Outcome
-from oppscore.crm.values import fold
+from oppscore.crm.values import YES, fold
 from oppscore.discovery import vocabulary as said
 from oppscore.discovery.crms import Crm
 from oppscore.discovery.draft import DraftField, DraftTable, Mask, words
@@ -116,7 +116,7 @@ def _by_words(field: DraftField, crm: Crm | None) -> Verdict | None:
 
 def _by_flag(field: DraftField) -> Verdict | None:
     choices = _choices(field)
-    yes, no = ([v for v in choices if fold(v) in side] for side in (said.YES, said.NO))
+    yes, no = ([v for v in choices if fold(v) in side] for side in (YES, said.NO))
     return _verdict(field, yes, no) if len(yes) + len(no) == len(choices) else None
 
 
@@ -125,7 +125,7 @@ def _flags(table: DraftTable) -> Verdict | None:
     won, closed = (table.find(name, "category", "number") for name in (said.IS_WON, said.IS_CLOSED))
     if won is None or closed is None:
         return None
-    sides = [Side(f, [v for v in _choices(f) if fold(v) in said.YES]) for f in (won, closed)]
+    sides = [Side(f, [v for v in _choices(f) if fold(v) in YES]) for f in (won, closed)]
     return Verdict(*sides) if all(side.values for side in sides) else None
 
 
@@ -175,7 +175,7 @@ def _spelt(field: DraftField, values: Sequence[str], choices: list[str]) -> list
     spelt = []
     for value in values:
         text = fold(field.aliases.get(value) or read_labels([value])[0] or "")
-        flags = next((side for side in (said.YES, said.NO) if text in side), ())
+        flags = next((side for side in (YES, said.NO) if text in side), ())
         exact = [choice for choice in choices if fold(choice) == text]
         matches = exact or [choice for choice in choices if fold(choice) in flags]
         if not matches:

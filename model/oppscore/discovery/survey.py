@@ -147,6 +147,7 @@ class _Survey:
             deals.id.type = "id"
         for table in tables:
             table.modified = table.find(said.MODIFIED, "date")
+            table.deleted = table.find(said.DELETED, "category", "number")
             priced = any(field.type == "money" for field in table.fields)
             table.currency = table.find(said.CURRENCY, "category", "id") if priced else None
         files.learn_dialects(tables, points=crm is not None and crm.name != "hubspot")
@@ -200,11 +201,6 @@ class _Survey:
                 used = field in vital or field is table.modified or not field.exclude
                 if used and isinstance(field.error, DialectError):
                     raise field.error
-            if (flag := table.find(said.DELETED)) and said.YES.intersection(flag.counts()):
-                self._notes.append(
-                    f"{table.sheet.source} has rows marked `{flag.header}`, which will be read "
-                    "like any other. Export it without them."
-                )
             self._notes += crms.mismatches(crm, table) if crm else ()
 
     def _relative(self, path: Path) -> Path:

@@ -98,7 +98,7 @@ RESULT = whole("outcome", "result", "label", "target", "converted", "success")
 WON = re.compile(r"^(?!.*\bnot\b).*(?:\b|closed)(?:won(?! t\b)|gewonnen|gagnee?|ganad[ao])\b|^win$")
 LOST = re.compile(r"(?:\b|closed)(?:lost|verloren|perdue?|perdid[ao])\b|^(?:loss|lose|not won)$")
 GIVEN_UP = having("abandoned", "disqualified", "cancell?ed", "no decision", "dead", "qualified out")
-YES, NO = frozenset(("true", "1", "yes", "y")), frozenset(("false", "0", "no", "n"))
+NO = frozenset(("false", "0", "no", "n"))
 
 # What is no feature.
 PERSONAL = having(

@@ -24,7 +24,7 @@ def spellings(fields: Mapping[str, Field]) -> dict[str, tuple[str, ...]]:
 def structural(schema: Schema, entity: str) -> set[str]:
     """The fields that oppscore reads for itself."""
     table = schema.tables[entity]
-    names = [table.id, table.modified, table.currency]
+    names = [table.id, table.modified, table.currency, table.deleted]
     if entity == DEAL:
         names += [*schema.outcome.won, *schema.outcome.lost, *(name for _, name in schema.roles)]
     return set(filter(None, names))
@@ -43,7 +43,9 @@ def read_fields(
     table = schema.tables[entity]
     types = {header: table.fields[name].type for name, header in headers.items()}
     # Where rows name their currency, the features convert them.
-    reader = CellReader(sheet, types, dialect, None if table.currency else schema.rates)
+    reader = CellReader(
+        sheet, types, dialect, None if schema.currency_table(entity) else schema.rates
+    )
     intake, vital = Intake(schema), depended_on(schema, entity)
 
     def read(name: str, header: str) -> Column:

@@ -10,6 +10,7 @@ import numpy as np
 from oppscore.base import UserError
 from oppscore.crm.events import UNDATED, Event
 from oppscore.crm.schema import DEAL, Schema
+from oppscore.crm.values import YES, fold, label
 from oppscore.exports.fields import (
     depended_on,
     read_fields,
@@ -86,7 +87,7 @@ def _more_deals(schema: Schema, sheet: Sheet, needed: Collection[str] | None) ->
     if needed is None:
         spared = {deal.modified, roles.name, roles.closed, roles.close_date, roles.probability}
         needed = depended_on(schema, DEAL) - spared
-    wanted = {*needed, deal.currency} - {deal.id, *outcome.won, *outcome.lost}
+    wanted = {*needed, deal.currency} - {deal.id, deal.deleted, *outcome.won, *outcome.lost}
     # Numbered rows would be taken for the deals that other tables' rows point at.
     if any(join.backward for join in schema.joins.values()):
         wanted.add(deal.id)
@@ -112,6 +113,7 @@ class _Rows:
                 f"[tables.{entity}.fields] in the config: `column` gives a field's header."
             )
         self._entity, self._created, self._lines = entity, schema.roles.created, sheet.rows
+        self._deleted = table.deleted
         headers = {name: header for name, header in headers.items() if name in read}
         self._columns = read_fields(schema, entity, sheet, headers, table.dialect)
         modified = self._columns.get(table.modified or "")
@@ -132,7 +134,9 @@ class _Rows:
         for row in rows_of([*self._columns.values(), self._ids, self._times]):
             time = row[-1] or exported_at or last_change.get(row[-2], UNDATED)
             upsert = build({**event, "id": row[-2], "time": time})
-            upsert.__dict__["fields"] = dict(zip(names, row, strict=False))
+            fields = upsert.__dict__["fields"] = dict(zip(names, row, strict=False))
+            if self._deleted and fold(label(fields.get(self._deleted) or "") or "") in YES:
+                upsert.op = "delete"
             yield upsert
 
     def opened(self) -> dict[str, datetime | None]:

@@ -77,7 +77,7 @@ def _measures(
     if field.to == DEAL:
         if many and name == route[-1].field:
             yield "count", "number"
-    elif field.exclude or field.type == "id" or name in (table.id, table.modified):
+    elif field.exclude or field.type == "id" or name in (table.id, table.modified, table.deleted):
         return
     elif many:
         yield from _MANY.get(field.type, ())

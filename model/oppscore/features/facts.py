@@ -34,8 +34,11 @@ class Batch:
         self._rows: dict[str, list[Fields]] = {DEAL: [deal.fields for deal in deals]}
         # Where a deal has many rows in a table, they are listed deal by deal: this many for each.
         self._counts: dict[str, list[int]] = {}
+        self._values: dict[tuple[str, str], list[Any]] = {}
 
     def facts(self, columns: Sequence[Column]) -> Facts:
+        for table in {column.table for column in columns}:
+            self._fetch(table, {column.field for column in columns if column.table == table})
         return [self._read(column) for column in columns]
 
     def missing(self) -> list[list[str]]:
@@ -50,18 +53,38 @@ class Batch:
 
     def values(self, table: str, name: str) -> list[Any]:
         """A field of each row, with money in the reporting currency."""
-        spec = self._schema.tables[table]
-        kind = spec.fields[name].type
-        values = _typed(list(map(dict.get, self._join(table), repeat(name))), kind)
-        if kind == "money" and spec.currency:
-            codes = self.values(table, spec.currency)
-            known = {fold(code): rate for code, rate in self._schema.rates.items()}
-            rates = {code: known.get(fold(code)) if code else 1.0 for code in set(codes)}
-            return [
-                None if value is None or rate is None else value * rate
-                for value, rate in zip(values, map(rates.get, codes), strict=True)
-            ]
-        return values
+        if (table, name) not in self._values:
+            self._fetch(table, {name})
+        values = self._values[table, name]
+        if self._schema.tables[table].fields[name].type != "money" or not (
+            rates := self._rates(table)
+        ):
+            return values
+        return [
+            None if v is None or rate is None else v * rate
+            for v, rate in zip(values, rates, strict=True)
+        ]
+
+    def _rates(self, table: str) -> list[float | None]:
+        """What each row's money is multiplied by; nothing where rows name no currency."""
+        holder = self._schema.currency_table(table)
+        if holder is None:
+            return []
+        codes = self.values(holder, self._schema.tables[holder].currency or "")
+        if holder != table:
+            codes = list(chain.from_iterable(map(repeat, codes, self._counts[table])))
+        known = {fold(code): rate for code, rate in self._schema.rates.items()}
+        rates = {code: known.get(fold(code)) if code else 1.0 for code in set(codes)}
+        return list(map(rates.get, codes))
+
+    def _fetch(self, table: str, names: set[str]) -> None:
+        """Row by row, so that each record is visited once."""
+        cells: list[Any] = []
+        for row in self._join(table):
+            cells += map(row.get, names)
+        fields = self._schema.tables[table].fields
+        for place, name in enumerate(names):
+            self._values[table, name] = _typed(cells[place :: len(names)], fields[name].type)
 
     def _read(self, column: Column) -> list[Any]:
         measure, today = column.measure, self._today

@@ -1,6 +1,7 @@
 """Facts in a seller's words. Free text is never quoted."""
 
 from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any
 
 from oppscore.features.columns import Column
@@ -9,37 +10,36 @@ MAX_VALUE_LENGTH = 60
 
 
 def phrase(column: Column, value: Any) -> str:
-    label = column.label
+    return _phraser(column)(value)
+
+
+def _phraser(column: Column) -> Callable[[Any], str]:
+    label, grouped = column.label, "year" not in column.label.lower()
     if column.kind == "text":
-        return f"Wording of {_lowered(label)}"
+        wording = f"Wording of {_lowered(label)}"
+        return lambda _: wording
     if column.measure in _DERIVED:
-        return _DERIVED[column.measure](label, value)
+        return partial(_DERIVED[column.measure], label)
     if column.kind == "number":
-        return f"{label}: {figure(value, grouped='year' not in label.lower())}"
-    text = " ".join((", ".join(value) if column.kind == "list" else value).split())
+        return lambda value: f"{label}: {figure(value, grouped)}"
+    return lambda value: f"{label}: {_short(', '.join(value) if column.kind == 'list' else value)}"
+
+
+def _short(text: str) -> str:
+    text = " ".join(text.split())
     text = {"true": "yes", "false": "no"}.get(text.lower(), text)
-    if len(text) > MAX_VALUE_LENGTH:
-        text = text[: MAX_VALUE_LENGTH - 1] + "…"
-    return f"{label}: {text}"
+    return text if len(text) <= MAX_VALUE_LENGTH else text[: MAX_VALUE_LENGTH - 1] + "…"
 
 
-def figure(value: float, *, grouped: bool = True) -> str:
+def figure(value: float, grouped: bool = True) -> str:
     if -1000 < value < 1000:
         return f"{value:.5g}" if abs(value) >= 1 else f"{value:.3g}"
-    return f"{value:,.0f}" if grouped or value >= 10_000 else f"{value:.0f}"
+    return f"{round(value):,}" if grouped or value >= 10_000 else str(round(value))
 
 
-class Phrasebook(dict[Any, str]):
-    """A column's phrases, remembered by value, since most values recur."""
-
-    def __init__(self, column: Column) -> None:
-        self._column = column
-
-    def __missing__(self, value: Any) -> str:
-        if len(self) > 20_000:
-            self.clear()
-        text = self[value] = phrase(self._column, value)
-        return text
+def phrasebook(column: Column) -> Callable[[Any], str]:
+    """`phrase` for one column. It remembers the values that recur."""
+    return _phraser(column) if column.kind == "text" else lru_cache(512)(_phraser(column))
 
 
 def _lowered(label: str) -> str:
