@@ -40,44 +40,47 @@ class Outbox:
     def __post_init__(self) -> None:
         self._as_of = orjson.Fragment(orjson.dumps(self.now, option=orjson.OPT_UTC_Z))
 
-    def offer(self, id: str, deal: Record, score: Draft, trigger: Trigger) -> bool:
-        """Publish the score if it is news. True if the deal's memo changed."""
-        memo = deal.memo = deal.memo or [None, self.today, None, None, [], None]
-        probability, model, amount = score["probability"], score["model"], score.pop("amount")
-        trail = memo[TRAIL]
-        if probability is None:
-            del score["model"]  # A new model has nothing new to say about a closed deal.
-        elif trail:
+    def offer(self, id: str, deal: Record, score: Draft, trigger: Trigger) -> None:
+        """Publish the score if it is news, and note that in the deal's memo."""
+        today, probability, model = self.today, score["probability"], score["model"]
+        memo = deal.memo = deal.memo or [None, today, None, None, [], None]
+        digest, day, last_model, before, trail, _ = memo
+        if probability is not None and trail:
             # Records arrive in any order at first. A deal is no better for its account turning up.
-            if len(trail) == 1 and trail[0][0] == self.today and type(trigger) is not list:
-                trail = memo[TRAIL] = [[self.today, probability]]
-            score["trend"] = trend(trail, probability, self.today, self.scoring)
-        body = orjson.dumps(score)
-        digest = crc32(body)
-        news = digest != memo[DIGEST] or probability != memo[PROBABILITY]
-        if news:
-            before = memo[PROBABILITY]
-            context = {
-                "as_of": self._as_of,
-                "amount": amount,
-                "change": before and probability and round(probability - before, 4),
-                "cause": self._cause(memo, model, trigger),
-            }
-            if probability is None:
-                context["model"] = model
-            else:
+            if type(trigger) is not list and len(trail) == 1 and trail[0][0] == today:
+                trail[0][1] = probability
+            score["trend"] = trend(trail, probability, today, self.scoring)
+        score["as_of"] = self._as_of
+        score["change"] = before and probability and round(1e4 * (probability - before)) / 1e4
+        if digest is None:
+            score["cause"] = {"kind": "new"}
+        elif type(trigger) is list:
+            score["cause"] = {"kind": "edit", "fields": trigger}
+        elif model != last_model:
+            score["cause"] = {"kind": "model"}
+        elif trigger is None and day != today:
+            score["cause"] = {"kind": "time"}
+        else:
+            score["cause"] = {"kind": "related", "table": trigger}
+        message = orjson.dumps(score)
+        # What follows these keys is no news. A new model has nothing to add about a closed deal.
+        end = message.rindex(b'"model":' if probability is None else b'"as_of":')
+        if (new_digest := crc32(message[:end])) != digest or probability != before:
+            self.scores.append((id, memoryview(message).tobytes()))
+            memo[: PROBABILITY + 1] = new_digest, today, model, probability
+            if probability is not None:
                 self._extend(trail, probability)
-            self.scores.append((id, body[:-1] + b"," + orjson.dumps(context)[1:]))
-            memo[: PROBABILITY + 1] = digest, self.today, model, probability
-        return (self.writeback.enabled and self._write_back(id, score, memo)) or news
+        if self.writeback.enabled:
+            self._write_back(id, score, memo)
 
-    def retract(self, id: str, deal: Record) -> bool:
+    def retract(self, id: str, deal: Record) -> None:
         """Publish a deleted deal's tombstone, once."""
-        if deal.memo and deal.memo[DIGEST] is None:
-            return False
-        deal.memo = [None, self.today, None, None, [], None]
-        self.scores.append((id, None))
-        return True
+        if not deal.memo or deal.memo[DIGEST] is not None:
+            deal.memo = [None, self.today, None, None, [], None]
+            self.scores.append((id, None))
+
+    def is_past_horizon(self, deal: Record) -> bool:
+        return deal.memo is not None and self.today - deal.memo[DAY] > self.scoring.horizon_days
 
     def _extend(self, trail: list[list[Any]], probability: float) -> None:
         if len(trail) > 1 and trail[-1][0] == self.today:
@@ -87,23 +90,10 @@ class Outbox:
             while len(trail) > 1 and trail[1][0] <= self.today - TREND_DAYS:
                 del trail[0]
 
-    def _cause(self, memo: list[Any], model: str, trigger: Trigger) -> dict[str, Any]:
-        if memo[DIGEST] is None:
-            return {"kind": "new"}
-        if type(trigger) is list:
-            return {"kind": "edit", "fields": trigger}
-        if model != memo[MODEL]:
-            return {"kind": "model"}
-        if trigger is None and memo[DAY] != self.today:
-            return {"kind": "time"}
-        return {"kind": "related", "table": trigger}
-
-    def _write_back(self, id: str, score: Draft, memo: list[Any]) -> bool:
-        if not writeback.is_material(score["score"], memo[WRITTEN], self.writeback):
-            return False
-        memo[WRITTEN] = score["score"]
-        self.writebacks.append((id, writeback.message(score, self.writeback)))
-        return True
+    def _write_back(self, id: str, score: Draft, memo: list[Any]) -> None:
+        if writeback.is_material(score["score"], memo[WRITTEN], self.writeback):
+            memo[WRITTEN] = score["score"]
+            self.writebacks.append((id, writeback.message(score, self.writeback)))
 
 
 def trend(trail: list[list[Any]], probability: float, today: int, settings: ScoringSettings) -> str:

@@ -6,19 +6,21 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import chain
 
-import orjson
-
 from oppscore.crm.events import Event
-from oppscore.crm.records import MAX_RECORD_BYTES, Record
+from oppscore.crm.records import MAX_RECORD_BYTES, Record, sealed
 from oppscore.crm.schema import DEAL, Schema
 from oppscore.crm.store import Store
 from oppscore.crm.values import day_of
 from oppscore.scoring.model import Model
 from oppscore.scoring.scorer import Scorer, status_of
 from oppscore.scoring.settings import ScoringSettings, WritebackSettings
-from oppscore.stream.outbox import DAY, Outbox, Trigger
+from oppscore.stream.outbox import Outbox, Trigger
 
 CHUNK = 256  # Deals scored together: enough to share the fixed costs, few enough to stay in cache.
+LIVE_DEALS = 150_000
+
+_Work = tuple[str, list[Event], str | None]  # A deal, its events, and the table that it waits for.
+_Edit = tuple[str, str, Record, bytes, list[str]]  # Entity, id, record, its body, changed fields.
 
 
 @dataclass
@@ -46,6 +48,7 @@ class Processor:
         self._schema, self._scoring, self._writeback = schema, scoring, writeback
         self._scorer = Scorer(model, self.store, scoring)
         self._today: int | None = None
+        self._live: dict[str, Record] = {}
         # Deals to rescore, with the table that asked. The newest go first, so that a small
         # account's change does not wait behind a large one's, or behind a sweep.
         self._waiting: dict[str, str | None] = {}
@@ -72,6 +75,7 @@ class Processor:
             return
         if entity == DEAL:
             self.store.put(entity, id, state)
+            self._live.pop(id, None)
             self._waiting.setdefault(id)
         else:
             before = self.store.deals_using(entity, id)
@@ -81,6 +85,7 @@ class Processor:
     def forget(self, ids: Iterable[str]) -> None:
         for id in list(ids):
             self.store.put(DEAL, id, None)
+            self._live.pop(id, None)
             self._waiting.pop(id, None)
 
     def handle(self, events: Iterable[Event], now: datetime, backlog: int = 0) -> Results:
@@ -100,7 +105,7 @@ class Processor:
                 related.setdefault((event.entity, event.id), []).append(event)
         for (entity, id), changes in related.items():
             self._change_related(entity, id, changes, results)
-        work: list[tuple[str, list[Event], str | None]] = [
+        work: list[_Work] = [
             (id, changes, self._waiting.pop(id, None)) for id, changes in edits.items()
         ]
         for _ in range(min(backlog, len(self._waiting))):
@@ -113,72 +118,79 @@ class Processor:
 
     def _change_related(self, entity: str, id: str, events: list[Event], results: Results) -> None:
         before = self.store.deals_using(entity, id)
-        record, _ = self._apply(entity, id, events, results)
-        if self._save(entity, id, record, results):
+        record = self.store.get(entity, id) or Record()
+        if self._save(self._edit(entity, id, record, events, results), results):
             self._queue(entity, id, before)
 
-    def _change_deals(
-        self, work: list[tuple[str, list[Event], str | None]], outbox: Outbox, results: Results
-    ) -> None:
-        open_deals: list[tuple[str, Record, list[Event], Trigger]] = []
+    def _change_deals(self, work: list[_Work], outbox: Outbox, results: Results) -> None:
+        edits: list[_Edit] = []
+        triggers: list[Trigger] = []
         for id, events, table in work:
-            deal, changed = self._apply(DEAL, id, events, results)
-            trigger: Trigger = changed if changed or (events and not table) else table
+            deal = self._live.get(id) or self.store.get(DEAL, id) or Record()
+            edit = _, _, deal, _, changed = self._edit(DEAL, id, deal, events, results)
+            trigger = changed if changed or (events and not table) else table
             status = status_of(deal, self._schema)
-            if deal.merged_into:
-                results.follow_ups += self.store.repointed(id, deal)
             if status == "scored":
-                open_deals.append((id, deal, events, trigger))
-            elif (
+                edits.append(edit)
+                triggers.append(trigger)
+                if events and len(self._live) < LIVE_DEALS:
+                    self._live[id] = deal
+                continue
+            self._live.pop(id, None)
+            if status:
                 outbox.offer(id, deal, self._scorer.unscored(id, deal, status), trigger)
-                if status
-                else outbox.retract(id, deal)
-            ) or events:
-                self._save(DEAL, id, deal, results)
-            elif deal.memo and outbox.today - deal.memo[DAY] > self._scoring.horizon_days:
+            else:
+                outbox.retract(id, deal)
+            if not self._save(edit, results) and outbox.is_past_horizon(deal):
                 self._retire(id, deal, results)
-        if open_deals:
-            ids, deals, _, _ = zip(*open_deals, strict=True)
+        if edits:
+            _, ids, deals, _, _ = zip(*edits, strict=True)
             scores = self._scorer.score(ids, deals, outbox.today)
             results.missing.update(chain.from_iterable([score["missing"] for score in scores]))
-            for (id, deal, events, trigger), score in zip(open_deals, scores, strict=True):
-                if outbox.offer(id, deal, score, trigger) or events:
-                    self._save(DEAL, id, deal, results)
+            for id, deal, edit, score, trigger in zip(
+                ids, deals, edits, scores, triggers, strict=True
+            ):
+                outbox.offer(id, deal, score, trigger)
+                self._save(edit, results)
 
-    def _apply(
-        self, entity: str, id: str, events: list[Event], results: Results
-    ) -> tuple[Record, list[str]]:
-        """A record with its events applied, and the fields that they changed."""
-        store = self.store
-        state = store.states[entity].get(id, b"")
-        record = Record.load(state) if state else Record()
-        if not events:
-            return record, []
-        links = store.links(entity, record)
-        tracked = self._schema.tracked if entity == DEAL else ()
-        changed: list[str] = []
-        size = len(state)
+    def _edit(
+        self, entity: str, id: str, record: Record, events: list[Event], results: Results
+    ) -> _Edit:
+        changed, follow_ups = self.store.change(entity, id, record, events)
+        body = record.body()  # Now, while the record is in the processor's cache.
+        if len(body) > MAX_RECORD_BYTES and events:
+            self._live.pop(id, None)
+            record = self.store.get(entity, id) or Record()
+            return self._edit(entity, id, record, self._fitting(record, events, results), results)
+        results.follow_ups += follow_ups
+        return (
+            entity,
+            id,
+            record,
+            body,
+            changed if len(events) < 2 else list(dict.fromkeys(changed)),
+        )
+
+    def _fitting(self, record: Record, events: list[Event], results: Results) -> list[Event]:
+        """Refuse the events that would make a record too large for its topic."""
+        state, fitting = record.dump(), []
         for event in events:
-            if record.merged_into or event.op == "merge":
-                results.follow_ups += record.hand_over(event)
-            # An upper bound, since fields are also stored by name with their stamps and history.
-            size += 3 * len(orjson.dumps(event.fields)) + 400 * len(event.fields or ())
-            if size > MAX_RECORD_BYTES:
-                trial = Record.load(record.dump())
-                trial.apply(event, tracked)
-                if (size := len(trial.dump())) > MAX_RECORD_BYTES:
-                    reason = f"The record would pass the limit of {MAX_RECORD_BYTES:,} bytes."
-                    results.refused.append((event, reason))
-                    continue
-            changed += record.apply(event, tracked)
-        store.relink(entity, id, links, store.links(entity, record))
-        return record, changed if len(events) == 1 else list(dict.fromkeys(changed))
+            trial = Record.load(state)
+            self.store.change(event.entity, event.id, trial, [event])
+            if len(trial.body()) > MAX_RECORD_BYTES:
+                reason = f"The record would pass the limit of {MAX_RECORD_BYTES:,} bytes."
+                results.refused.append((event, reason))
+            else:
+                state = trial.dump()
+                fitting.append(event)
+        return fitting
 
-    def _save(self, entity: str, id: str, record: Record, results: Results) -> bool:
-        state = record.dump()
-        if state == self.store.states[entity].get(id):
+    def _save(self, edit: _Edit, results: Results) -> bool:
+        entity, id, record, body, changed = edit
+        state = sealed(body, record.memo)
+        if not changed and state == self.store.states[entity].get(id):
             return False
-        self.store.write(entity, id, state)
+        self.store.save(entity, id, record, state, changed)
         results.states.append((entity, id, state))
         return True
 

@@ -52,7 +52,8 @@ class Record:
         """
         if self.merged_into is not None:
             return []
-        stamp = [event.time.timestamp(), *event.seq] if event.seq else [event.time.timestamp()]
+        seconds = event.time.timestamp()
+        stamp = [seconds, *event.seq] if event.seq else [seconds]
         current = self.whole is None or stamp >= self.whole
         op, fields, changed = event.op, event.fields or {}, []
         if op == "patch":
@@ -72,6 +73,7 @@ class Record:
                 self.read_at = max(self.read_at, utc(event.read_at).timestamp())
         elif op == "merge":
             self.merged_into, self.deleted, self.whole = event.into, True, stamp
+            changed = list(self.fields)
             self.fields, self.patched, self.history, self.gap = {}, {}, {}, None
             return changed
         if current and op == "gap":
@@ -136,23 +138,12 @@ class Record:
             yield event_at(self.gap, entity, id, "gap", None)
 
     def dump(self) -> bytes:
-        state = orjson.dumps(
-            (
-                FORMAT,
-                self.fields,
-                self.whole,
-                self.patched,
-                self.history,
-                self.deleted,
-                self.gap,
-                self.read_at,
-                self.merged_into,
-                self.memo,
-            )
-        )
-        return memoryview(
-            state
-        ).tobytes()  # orjson's own result holds on to kilobytes of spare room.
+        return sealed(self.body(), self.memo)
+
+    def body(self) -> bytes:
+        """The state up to its memo, which `sealed` adds once the deal is scored."""
+        parts = (FORMAT, self.fields, self.whole, self.patched, self.history, self.deleted, self.gap, self.read_at, self.merged_into)  # fmt: skip
+        return orjson.dumps(parts)[:-1]
 
     @classmethod
     def load(cls, state: bytes) -> "Record":
@@ -163,6 +154,10 @@ class Record:
                 "Upgrade oppscore."
             )
         return cls(*parts)
+
+
+def sealed(body: bytes, memo: list[Any] | None) -> bytes:
+    return b"%b,%b]" % (body, orjson.dumps(memo))
 
 
 def event_at(stamp: Stamp, entity: str, id: str, op: Op, fields: dict[str, Any] | None) -> Event:

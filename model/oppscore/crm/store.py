@@ -1,6 +1,7 @@
 """Every record in memory, and the indexes that lead from a related record back to its deals."""
 
 from collections.abc import Collection, Iterable, Iterator
+from sys import intern
 from typing import Any
 
 from oppscore.crm.events import Event
@@ -11,73 +12,81 @@ Fields = dict[str, Any]
 
 
 class Store:
-    """Records rest as the bytes that the state topics hold: a third of the memory of objects,
+    """Records rest as the bytes that the state topics hold: a fifth of the memory of objects,
     nothing for the garbage collector to walk, and no second format."""
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
         self.states: dict[str, dict[str, bytes]] = {entity: {} for entity in schema.tables}
-        self._parsed: dict[str, dict[str, Fields | None]] = {entity: {} for entity in schema.tables}
+        self._parsed: dict[str, dict[str, Fields]] = {entity: {} for entity in schema.tables}
         # For each joined table: the id that a link holds -> the records that hold it.
         self._holders: dict[str, dict[str, set[str]]] = {table: {} for table in schema.joins}
         # For each table: a record -> those that were merged into it, and that links still name.
         self._absorbed: dict[str, dict[str, set[str]]] = {entity: {} for entity in schema.tables}
-        self._link_fields: dict[str, list[str]] = {entity: [] for entity in schema.tables}
-        self._link_indexes: dict[str, list[dict[str, set[str]]]] = {e: [] for e in schema.tables}
+        self._links: dict[str, dict[str, dict[str, set[str]]]] = {
+            entity: {} for entity in schema.tables
+        }
         for join in schema.joins.values():
             holder = join.table if join.backward else join.parent
-            self._link_fields[holder].append(join.field)
-            self._link_indexes[holder].append(self._holders[join.table])
+            self._links[holder][join.field] = self._holders[join.table]
 
     def get(self, entity: str, id: str) -> Record | None:
         state = self.states[entity].get(id)
         return None if state is None else Record.load(state)
 
     def apply(self, event: Event) -> Record:
-        record = self.get(event.entity, event.id) or Record()
-        links = self.links(event.entity, record)
-        follow_ups = record.hand_over(event)
-        record.apply(event, self.schema.tracked if event.entity == DEAL else ())
-        self.relink(event.entity, event.id, links, self.links(event.entity, record))
-        self.write(event.entity, event.id, record.dump())
-        if record.merged_into and event.entity == DEAL:
-            follow_ups += self.repointed(event.id, record)
-        for follow_up in follow_ups:
-            self.apply(follow_up)
+        entity, id = event.entity, event.id
+        record = self.get(entity, id) or Record()
+        changed, follow_ups = self.change(entity, id, record, [event])
+        self.save(entity, id, record, record.dump(), changed)
+        self.apply_all(follow_ups)
         return record
 
     def apply_all(self, events: Iterable[Event]) -> None:
         for event in events:
             self.apply(event)
 
+    def change(
+        self, entity: str, id: str, record: Record, events: Iterable[Event]
+    ) -> tuple[list[str], list[Event]]:
+        """Apply events to a record, without saving it. Gives the fields that they changed, and the
+        events that a merge calls for on other records."""
+        tracked = self.schema.tracked if entity == DEAL else ()
+        changed, follow_ups = [], []
+        for event in events:
+            if record.merged_into or event.op == "merge":
+                follow_ups += record.hand_over(event)
+            changed += record.apply(event, tracked)
+        if record.merged_into and entity == DEAL:
+            follow_ups += self._repointed(id, record)
+        return changed, follow_ups
+
+    def save(
+        self, entity: str, id: str, record: Record, state: bytes, changed: Iterable[str]
+    ) -> None:
+        if not self._links[entity].keys().isdisjoint(changed):
+            self._relink(entity, id, record.fields)
+        self.states[entity][id] = state
+        self._parsed[entity].pop(id, None)
+
     def put(self, entity: str, id: str, state: bytes | None) -> None:
         """Replace a record with a stored one, or remove it."""
-        if self._link_fields[entity]:
-            before = self.links(entity, self.get(entity, id) or Record())
-            after = self.links(entity, Record.load(state) if state else Record())
-            self.relink(entity, id, before, after)
-        self.write(entity, id, state)
-
-    def write(self, entity: str, id: str, state: bytes | None) -> None:
-        """The second half of a change, after `relink`."""
+        if self._links[entity]:
+            self._relink(entity, id, Record.load(state).fields if state else {})
         if state is None:
             self.states[entity].pop(id, None)
         else:
             self.states[entity][id] = state
         self._parsed[entity].pop(id, None)
 
-    def links(self, entity: str, record: Record) -> list[Any]:
-        return list(map(record.fields.get, self._link_fields[entity]))
-
-    def relink(self, entity: str, id: str, before: list[Any], after: list[Any]) -> None:
-        if before == after:
-            return
-        for index, old, new in zip(self._link_indexes[entity], before, after, strict=True):
-            if isinstance(old, str):
+    def _relink(self, entity: str, id: str, fields: Fields) -> None:
+        stored = self.get(entity, id)
+        for name, index in self._links[entity].items():
+            if stored and isinstance(old := stored.fields.get(name), str):
                 index[old].discard(id)
                 if not index[old]:
                     del index[old]
-            if isinstance(new, str):
+            if isinstance(new := fields.get(name), str):
                 index.setdefault(new, set()).add(id)
 
     def look_up(self, entity: str, ids: Iterable[Any]) -> list[Fields | None]:
@@ -90,7 +99,10 @@ class Store:
     def _parse(self, entity: str, id: str) -> Fields | None:
         record = self.get(entity, id)
         if record and not record.deleted:
-            self._parsed[entity][id] = record.fields
+            record.fields = self._parsed[entity][id] = {
+                name: intern(value) if type(value) is str and len(value) < 32 else value
+                for name, value in record.fields.items()
+            }
         for _ in range(MAX_HOPS):
             if record and record.merged_into:
                 self._absorbed[entity].setdefault(record.merged_into, set()).add(id)
@@ -119,7 +131,7 @@ class Store:
             return holders
         return {deal for holder in holders for deal in self.deals_using(join.parent, holder)}
 
-    def repointed(self, id: str, deal: Record) -> Iterator[Event]:
+    def _repointed(self, id: str, deal: Record) -> Iterator[Event]:
         """Patches that move a merged deal's leads and line items to its successor."""
         for join in self.schema.joins.values():
             for holder in self._holders[join.table].get(id, ()) if join.backward else ():

@@ -1,5 +1,6 @@
 """A model: trees, the encoding they read, their calibration, and a sample of past deals."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -14,7 +15,7 @@ from oppscore.crm.schema import DEAL, Schema
 from oppscore.features.compiled import compiled
 from oppscore.features.encoder import Encoder, Encoding, Rows
 from oppscore.features.facts import Facts
-from oppscore.features.phrases import Phrasebook
+from oppscore.features.phrases import phrasebook
 from oppscore.scoring.drivers import Ranking, rank, typical_effects
 from oppscore.scoring.kernel import Kernel
 from oppscore.scoring.trees import Trees
@@ -79,8 +80,8 @@ class Model:
         return typical_effects(self.kernel, self.encoder, self.sample.rows)
 
     @cached_property
-    def _phrasebooks(self) -> list[Phrasebook]:
-        return [Phrasebook(column) for column in self.card.columns]
+    def _phrasebooks(self) -> list[Callable[[Any], str]]:
+        return [phrasebook(column) for column in self.card.columns]
 
     @cached_property
     def deal_fields(self) -> set[str]:
@@ -117,9 +118,9 @@ class Model:
             {
                 "group": groups[group],
                 "impact": impact,
-                "reason": books[one][facts[one][deal]]
+                "reason": books[one](facts[one][deal])
                 if two < 0
-                else f"{books[one][facts[one][deal]]}; {books[two][facts[two][deal]]}",
+                else f"{books[one](facts[one][deal])}; {books[two](facts[two][deal])}",
             }
             for impact, deal, group, one, two in zip(
                 ranking.impacts.tolist(), *ranking.drivers.tolist(), strict=True
