@@ -9,6 +9,7 @@ from typing import NamedTuple
 from zlib import crc32
 
 import numpy as np
+from scipy.special import entr
 
 from oppscore.crm.records import Record
 from oppscore.crm.schema import DEAL
@@ -25,6 +26,7 @@ from oppscore.training.table import Floats
 
 # A difference between two shares is reported if it is this large, and this many standard errors.
 LARGE, CLEAR = 0.15, 3
+EXCESS = 0.05  # The same, for log loss.
 FEWEST_DEALS = 30
 MOST_DEALS = 5000  # Enough to measure a fill rate within two points.
 # These fill up as the stream gathers history, whatever the CRM does.
@@ -40,42 +42,55 @@ class WinRate(NamedTuple):
     won: float
     standard_error: float
 
-    def warning(self) -> str | None:
-        if self.deals < FEWEST_DEALS or not _stands_out(
-            self.won - self.expected, self.standard_error
+
+class TrackRecord(NamedTuple):
+    """The scores that a model gave to deals that have since closed, and how they ended."""
+
+    outcomes: Outcomes
+    scores: Floats
+
+    @classmethod
+    def of(cls, model: Model, snapshots: Snapshots, closed: Mapping[str, Outcome]) -> "TrackRecord":
+        """Each week's score counts, because the last before a close half knows how it ends."""
+        had = [
+            (id, probability)
+            for time in weekly(snapshots.times())
+            for id, probability in snapshots.scores(time, model.id).items()
+            if id in closed
+        ]
+        brief = map(closed.__getitem__, sorted(closed.keys() - {id for id, _ in had}))
+        had += [
+            (it.deal, it.probability) for it in brief if it.probability and it.model == model.id
+        ]
+        _, deals = np.unique([id for id, _ in had], return_inverse=True)
+        won = np.array([closed[id].won for id, _ in had], bool)
+        return cls(Outcomes(won, np.ones(len(had)), deals), np.array([p for _, p in had]))
+
+    def win_rates(self, scoring: ScoringSettings) -> Iterator[WinRate]:
+        grades = (np.round(100 * self.scores)[:, None] < scoring.grades).sum(axis=1)
+        for grade in np.unique(grades):
+            rows, scores = self.outcomes.take(grades == grade), self.scores[grades == grade]
+            error = rows.error(rows.won - scores)
+            yield WinRate("ABCD"[grade], rows.deals, rows.mean(scores), rows.rate, error)
+
+    def surprises(self, scoring: ScoringSettings) -> Iterator[str]:
+        for grade, deals, expected, won, error in self.win_rates(scoring):
+            if deals >= FEWEST_DEALS and _stands_out(won - expected, error):
+                yield (
+                    f"Deals of grade {grade} were won {won:.0%} of the time, and their scores "
+                    f"said {expected:.0%} ({deals:,} deals)."
+                )
+        # All grades together show what is too slight in any one of them.
+        rows, promised = self.outcomes, entr(self.scores) + entr(1 - self.scores)
+        excess = rows.losses(self.scores) - promised
+        if rows.deals >= FEWEST_DEALS and rows.mean(excess) > max(
+            EXCESS, CLEAR * rows.error(excess)
         ):
-            return None
-        return (
-            f"Deals of grade {self.grade} were won {self.won:.0%} of the time, and their scores "
-            f"said {self.expected:.0%} ({self.deals:,} deals)."
-        )
-
-
-def win_rates(
-    model: Model, snapshots: Snapshots, closed: Mapping[str, Outcome], scoring: ScoringSettings
-) -> list[WinRate]:
-    """By each week's score, because the last before a close already half knows how it ends."""
-    had = [
-        (id, probability)
-        for time in weekly(snapshots.times())
-        for id, probability in snapshots.scores(time, model.id).items()
-        if id in closed
-    ]
-    unseen = map(closed.__getitem__, closed.keys() - {id for id, _ in had})
-    had += [(it.deal, it.probability) for it in unseen if it.probability and it.model == model.id]
-    _, deals = np.unique([id for id, _ in had], return_inverse=True)
-    expected = np.array([probability for _, probability in had])
-    outcomes = Outcomes(np.array([closed[id].won for id, _ in had]), np.ones(len(had)), deals)
-    grades = (np.round(100 * expected)[:, None] < scoring.grades).sum(axis=1)
-    return [
-        _win_rate("ABCD"[grade], outcomes.take(grades == grade), expected[grades == grade])
-        for grade in np.unique(grades)
-    ]
-
-
-def _win_rate(grade: str, rows: Outcomes, expected: Floats) -> WinRate:
-    error = rows.error(rows.won - expected)
-    return WinRate(grade, rows.deals, float(expected.mean()), rows.rate, error)
+            yield (
+                f"Deals were less predictable than their scores said: log loss "
+                f"{rows.log_loss(self.scores):.2f}, not {rows.mean(promised):.2f} "
+                f"({rows.deals:,} deals)."
+            )
 
 
 def fill_changes(model: Model, store: Store, now: datetime) -> Iterator[str]:

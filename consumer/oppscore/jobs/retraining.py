@@ -49,15 +49,16 @@ class Retraining:
         exported.apply_all(event for event in export_events(self.schema) if event.entity == DEAL)
         fresh = self._fresh(model, history, exported)
 
-        win_rates = drift.win_rates(model, self.snapshots, fresh, self.scoring)
+        record = drift.TrackRecord.of(model, self.snapshots, fresh)
         warnings = [
             *drift.fill_changes(model, store, now),
             *drift.new_stages(model, store, exported),
-            *filter(None, (rate.warning() for rate in win_rates)),
+            *record.surprises(self.scoring),
         ]
         for warning in warnings:
             self.tell(f"Drift: {warning}")
-        evidence = {"drift": warnings, "win_rates": [rate._asdict() for rate in win_rates]}
+        win_rates = [rate._asdict() for rate in record.win_rates(self.scoring)]
+        evidence = {"drift": warnings, "win_rates": win_rates}
 
         # Counting from the last decision of any kind keeps a rejected model from trying its luck
         # on the same deals until it passes, and lets a rollback stand.

@@ -128,9 +128,9 @@ class Snapshots:
             for row, record in _rows(store, score):
                 known = outcomes.pop(row.id, None) if row.entity == DEAL else None
                 if row.entity == DEAL and (status := _status(record, store.schema)):
-                    first = (known.dated, known.noticed) if known else (time, now)
+                    dated, noticed = (known.dated, known.noticed) if known else (time, now)
                     last = row.model, row.probability, row.state
-                    outcomes[row.id] = Outcome(row.id, status == "won", *first, *last)
+                    outcomes[row.id] = Outcome(row.id, status == "won", dated, noticed, *last)
                 elif known and record.whole is None:
                     outcomes[row.id] = known  # A stray patch to a deal that has left memory.
                 else:

@@ -1,0 +1,38 @@
+"""A simulated CRM in which, from the day of its exports on, deals are won for other reasons."""
+
+from datetime import timedelta
+
+from oppscore.cli.config import load_config
+from oppscore.crm.snapshots import Snapshots
+from oppscore.exports.tables import export_events
+from oppscore.jobs.retraining import Retraining
+from oppscore.scoring.registry import Registry
+from oppscore.simulation.crm import Simulation
+from oppscore.simulation.exports import export
+from oppscore.training.train import train
+
+CRM = Simulation(deals=1200, days=300, shift=Simulation.now)
+QUICK = "\n[training]\ntrials = 0\nshortlist = false\nmax_trees = 60\n"
+
+
+def day(number):
+    return CRM.now + timedelta(days=number)
+
+
+def set_up(folder):
+    """Write the exports and their config, and put a first model in service."""
+    path = export(CRM, folder)
+    path.write_text(path.read_text() + QUICK)
+    config = load_config(path)
+    registry, model = (
+        Registry(config.registry),
+        train(config, export_events(config), config.training),
+    )
+    registry.add(model)
+    registry.promote(model.id)
+
+
+def job_for(config, **settings):
+    parts = Registry(config.registry), Snapshots(config.snapshots.folder)
+    retrain = config.retrain.model_copy(update=settings)
+    return Retraining(config, *parts, retrain, config.training, config.scoring)
