@@ -22,6 +22,7 @@ from oppscore.training.table import Flags, Floats
 
 FOLDS = 3
 TREES = 40
+PARAMETERS = Parameters(max_depth=3, eta=0.15, min_child_weight=2, reg_lambda=5)
 MAX_ROWS = 5000  # For the win model, which only has to rank.
 KNOTS = 10
 WORDS = 256  # The width of a bag of words.
@@ -78,12 +79,12 @@ class Odds:
     def _merits(self, past: Data, now: Data, present: Views) -> tuple[Floats, Floats]:
         """Each row's log odds of ever being won, from a model that never saw its deal."""
         merits = np.zeros(len(past)), np.zeros(len(now))
-        ended, parameters = self._past.closed < self._day + 1, Parameters(eta=0.15)
+        ended = self._past.closed < self._day + 1
         for fold in range(FOLDS if self._pipeline.columns else 0):
             others = past.take(ended & (self._past.deal % FOLDS != fold))
             if others.outcomes.fewest:
                 sample = others.at_most(MAX_ROWS, self._settings.seed)
-                booster = fit(sample, parameters, TREES, self._settings)
+                booster = fit(sample, PARAMETERS, TREES, self._settings)
                 for merit, data, views in zip(
                     merits, (past, now), (self._past, present), strict=True
                 ):
