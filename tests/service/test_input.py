@@ -8,11 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from oppscore.crm.events import MAX_MESSAGE_BYTES
+from oppscore.crm.events import MAX_MESSAGE_BYTES, Event
 from oppscore.scoring.settings import WritebackSettings
 from oppscore.sources.settings import Source
 from oppscore.stream.letters import DeadLetter, unsettled
 from oppscore.transport.client import Message
+from oppscore.transport.cluster import Cluster
 from oppscore.transport.topics import Topic
 from tests import shop
 from tests.service.harness import account, deals, drain, offline, scores, send
@@ -68,6 +69,23 @@ def test_no_message_stops_a_partition(cluster, setup):
         assert letter.message().value == value or (
             letter.truncated and letter.size > MAX_MESSAGE_BYTES
         )
+
+
+@pytest.mark.broker
+def test_a_merged_record_too_large_for_one_event_is_a_dead_letter(kafka_settings, setup):
+    with Cluster(kafka_settings) as cluster:
+        cluster.admin.create([Topic(cluster.topics.changes.name, {"max.message.bytes": 10**6})], 1)
+        wide = shop.event("upsert", "twin", Stage="Open", Wide=[1e9] * 100_000)
+        short = wide.dump().replace(b"1000000000.0", b"1e9")
+        rest = [shop.event("merge", "twin", 1, into="D0"), *deals(2)]
+        send(
+            cluster,
+            cluster.topics.changes.name,
+            *[(0, "", v) for v in (short, *map(Event.dump, rest))],
+        )
+        drain(setup)
+        assert ["the limit is" in letter.reason for letter in unsettled(cluster)] == [True]
+        assert set(scores(cluster)) == {"D0", "D1"}
 
 
 @pytest.mark.broker

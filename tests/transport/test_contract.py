@@ -1,10 +1,12 @@
 """What both clients promise, on a real broker."""
 
 import time
+from collections import defaultdict
 from contextlib import ExitStack, closing
 
 import confluent_kafka
 import pytest
+from kafka import KafkaProducer
 
 from oppscore.base import UserError
 from oppscore.crm.schema import DEAL
@@ -13,7 +15,7 @@ from oppscore.transport.cluster import Cluster
 from oppscore.transport.state import load_store
 from oppscore.transport.topics import Topic
 from tests import shop
-from tests.service.harness import deals, eventually, send
+from tests.service.harness import CLIENTS, deals, eventually, send
 
 pytestmark = pytest.mark.broker
 
@@ -81,6 +83,40 @@ def test_a_strangers_message_keeps_its_parts_under_any_compression(cluster):
         )
         for n, codec in enumerate(codecs)
     ]
+
+
+def test_a_header_name_that_is_not_utf8_stops_nothing(cluster):
+    class Mangled(str):
+        def encode(self, *_):
+            return b"\xff\xfe"
+
+    cluster.prepare()
+    with closing(KafkaProducer(bootstrap_servers=cluster.settings.bootstrap_servers)) as producer:
+        producer.send(cluster.topics.changes.name, b"value", headers=[(Mangled(), b"x")]).get(60)
+    ends = cluster.admin.ends(cluster.partitions(cluster.topics.changes))
+    with closing(cluster.reader()) as reader:
+        reader.assign(dict.fromkeys(ends, 0))
+        (run,) = (run for runs in cluster.read_until(reader, ends) for run in runs)
+        assert {run.message(0).value for _ in range(50)} == {b"value"}
+
+
+@pytest.mark.parametrize("compression", [None, "zstd"])
+def test_what_one_client_writes_the_other_reads_from_any_offset(cluster, compression):
+    sizes = [0, 63, 64, 8191, 8192, 600_000, *range(300), 3_000_000, 1]
+    records = [("gone", None), *((f"é{size}", b"x" * size) for size in sizes)]
+    topic, (other,) = cluster.topics.deals, set(CLIENTS) - {cluster.settings.client}
+    cluster.prepare(topic)
+    settings = cluster.settings.model_copy(update={"client": other, "compression": compression})
+    with Cluster(settings) as writing, closing(writing.writer()) as writer:
+        writer.send(topic.name, records, defaultdict(int))
+        writer.flush()
+    with closing(cluster.reader()) as reader:
+        for start in (0, 100):
+            reader.assign({(topic.name, 0): start})
+            found = []
+            while reader.positions()[topic.name, 0] < len(records):
+                found += [it for run in reader.poll(1, 70) for it in run.messages()]
+            assert [(it.key.decode(), it.value) for it in found] == records[start:]
 
 
 def test_a_refused_message_fails_the_flush_and_the_commit(cluster, opened):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import chain
 from typing import NoReturn
+from zlib import crc32
 
 from oppscore.crm.events import MAX_MESSAGE_BYTES, BadEventError, Event
 from oppscore.crm.intake import Intake
@@ -12,6 +13,7 @@ from oppscore.crm.schema import Schema
 from oppscore.sources.formats import Decoder, decoder
 from oppscore.sources.settings import Source
 from oppscore.stream.letters import DeadLetter
+from oppscore.stream.processor import Results
 from oppscore.transport.client import Keyed, Message, Run
 from oppscore.transport.cluster import Cluster
 
@@ -50,9 +52,17 @@ class Inbox:
                     self._forward(message, now, mail)
         return mail
 
-    def refuse(self, mail: Sorted, refused: list[tuple[Event, str]]) -> None:
-        """Dead-letter the messages of events that the processor would not apply."""
-        reasons = {id(event): reason for event, reason in refused}
+    def take_back(self, mail: Sorted, results: Results) -> None:
+        """Forward the events that merges set off, and dead-letter those that were refused."""
+        for event in results.follow_ups:
+            try:
+                mail.forwards.append(self._fitting(event.id, value := event.dump()))
+            except BadEventError as error:
+                # It never had an offset, so a negative number tells it from other such letters.
+                at = self._changes, self._places[event.id], -crc32(value)
+                unsent = Message(*at, event.id.encode(), value, (), event.time.timestamp())
+                mail.letters.append(self._letter(unsent, str(error)))
+        reasons = {id(event): reason for event, reason in results.refused}
         for run, events in mail.taken if reasons else ():
             mail.letters += [
                 self._letter(run.message(index), reasons[id(event)])

@@ -135,7 +135,7 @@ class Session:
         mail = self._inbox.sort(inputs, max(now, as_of or now))
         events = mail.events()
         results = self.processor.handle(events, as_of or now, self._setup.stream.background_batch)
-        self._inbox.refuse(mail, results.refused)
+        self._inbox.take_back(mail, results)
 
         self._commit(assignment, mail, results)
         self._metrics.count(inputs, events, mail, results)
@@ -159,13 +159,12 @@ class Session:
 
     def _send(self, writer: Writer, mail: Sorted, results: Results) -> None:
         topics, places = self._topics, self._cluster.placement(self._topics.changes)
-        follow_ups = [(event.id, event.dump()) for event in results.follow_ups]
         outputs: list[tuple[Topic, Sequence[Keyed]]] = [
             (topics.scores, results.scores),
             (topics.deals, [(id, state) for entity, id, state in results.states if entity == DEAL]),
             (topics.outcomes, results.retired),
             (topics.writeback, results.writebacks),
-            (topics.changes, mail.forwards + follow_ups),
+            (topics.changes, mail.forwards),
             (topics.dead_letters, [(letter.origin, letter.dump()) for letter in mail.letters]),
         ]
         for topic, records in outputs:

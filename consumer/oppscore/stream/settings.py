@@ -6,7 +6,9 @@ from oppscore.base import Section
 
 
 class StreamSettings(Section):
-    max_batch: int = Field(10_000, ge=2, description="Most messages in one transaction.")
+    max_batch: int = Field(
+        10_000, ge=2, le=1_000_000, description="Most messages in one transaction."
+    )
     background_batch: int = Field(
         500, ge=1, description="Most background rescores that a live event can wait behind."
     )

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import groupby
+from operator import methodcaller
 from typing import Any
 
 import confluent_kafka
@@ -111,9 +112,8 @@ class Reader:
     def _run(self, raws: list[Any]) -> Run:
         def message(index: int) -> Message:
             raw = raws[index]
-            headers = [(name, value or b"") for name, value in raw.headers() or ()]
             time = raw.timestamp()[1] / 1000
-            return Message(*at, raw.offset(), raw.key(), raw.value(), headers, time)
+            return Message(*at, raw.offset(), raw.key(), raw.value(), _headers(raw), time)
 
         at: Partition = raws[0].topic(), raws[0].partition()
         self._positions[at] = raws[-1].offset() + 1
@@ -124,6 +124,16 @@ class Reader:
 
     def close(self) -> None:
         self._consumer.close()
+
+
+def _headers(raw: Any) -> list[tuple[str, bytes]]:
+    # For a name that is not UTF-8, the library sets an error but returns, and keeps, a list that
+    # crashes the interpreter. A plain call may skip Python's check for that; methodcaller does not.
+    try:
+        found = methodcaller("headers")(raw)
+    except (SystemError, UnicodeDecodeError):
+        raw.set_headers(found := [])
+    return [(name, value or b"") for name, value in found or ()]
 
 
 class Member:

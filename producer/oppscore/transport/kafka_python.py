@@ -4,12 +4,11 @@ import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
-from operator import attrgetter
+from operator import itemgetter
 from typing import Any
 
 import kafka
 from kafka import errors
-from kafka.consumer.fetcher import Fetcher
 from kafka.coordinator.assignors.range import RangePartitionAssignor
 from kafka.structs import OffsetAndMetadata, TopicPartition
 
@@ -25,18 +24,11 @@ from oppscore.transport.client import (
     Partition,
     Run,
 )
+from oppscore.transport.fetches import CommittedRecords, Fetched, headers
 from oppscore.transport.refusals import failure
 from oppscore.transport.settings import KafkaSettings
 
-_key, _value = attrgetter("key"), attrgetter("value")
-
-
-def _is_abort_marker(_: object, batch: Any) -> bool:
-    return bool(batch.is_control_batch and batch.records_count and next(batch).abort)
-
-
-# Compaction empties the batch of an old transaction marker, and kafka-python 3.0 crashes on that.
-Fetcher.PartitionRecords._contains_abort_marker = _is_abort_marker
+_key, _value = itemgetter(1), itemgetter(2)
 
 
 def connection(settings: KafkaSettings) -> dict[str, Any]:
@@ -81,6 +73,7 @@ def _consumer(settings: KafkaSettings, **options: Any) -> Any:
 class Reader:
     def __init__(self, settings: KafkaSettings) -> None:
         self._consumer = _consumer(settings, fetch_max_bytes=4 << 20, fetch_max_wait_ms=250)
+        self._consumer._fetcher.PartitionRecords = CommittedRecords
         self._positions: Offsets = {}
 
     def assign(self, starts: Offsets) -> None:
@@ -93,8 +86,8 @@ class Reader:
         with translated("read"):
             fetched = self._consumer.poll(seconds * 1000, limit)
         for partition, records in fetched.items():
-            self._positions[partition] = records[-1].offset + 1
-        return list(map(_run, fetched.values()))
+            self._positions[partition] = records[-1][0] + 1
+        return list(map(_run, fetched, fetched.values()))
 
     def positions(self) -> Offsets:
         with translated("read"):
@@ -108,16 +101,12 @@ class Reader:
         self._consumer.close(timeout_ms=1000)
 
 
-def _run(records: list[Any]) -> Run:
+def _run(at: Partition, records: list[Fetched]) -> Run:
     def message(index: int) -> Message:
-        it = records[index]
-        headers = [(name, value or b"") for name, value in it.headers]
-        return Message(
-            it.topic, it.partition, it.offset, it.key, it.value, headers, it.timestamp / 1000
-        )
+        offset, key, value, time, packed = records[index]
+        return Message(*at, offset, key, value, list(headers(packed)), time / 1000)
 
-    first, values = records[0], list(map(_value, records))
-    return Run(first.topic, first.partition, values, lambda: list(map(_key, records)), message)
+    return Run(*at, list(map(_value, records)), lambda: list(map(_key, records)), message)
 
 
 class Member(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
