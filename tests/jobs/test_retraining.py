@@ -7,14 +7,11 @@ from dataclasses import replace
 from functools import cache
 from random import Random
 
-import pytest
-
 from oppscore.crm.events import Event
 from oppscore.crm.schema import DEAL
 from oppscore.crm.store import Store
 from oppscore.jobs import candidates
 from oppscore.jobs.snapshot import save
-from oppscore.scoring.registry import OvertakenError
 from oppscore.training.train import learn
 from tests.jobs.shifted import CRM, day, job_for
 
@@ -93,8 +90,7 @@ def test_judged_deals_are_not_learnt_from_and_a_job_that_is_overtaken_gives_way(
     monkeypatch.setattr(candidates, "learn", learn_slowly)
     monkeypatch.setattr(candidates, "SHORTER", [2])
     monkeypatch.setattr(candidates, "predictions", note_test)
-    with pytest.raises(OvertakenError):
-        run()
+    assert run().reason.startswith("Another decision came first")
     assert job.registry.latest().reason == "by another job"
     assert len(known) > 80
     assert not known & learnt

@@ -15,7 +15,7 @@ from oppscore.jobs.candidates import challenger, predictions
 from oppscore.jobs.gate import judge
 from oppscore.jobs.settings import RetrainSettings
 from oppscore.scoring.model import Model
-from oppscore.scoring.registry import Decision, Registry
+from oppscore.scoring.registry import Decision, OvertakenError, Registry
 from oppscore.scoring.scorer import status_of
 from oppscore.scoring.settings import ScoringSettings
 from oppscore.training.past import read_past
@@ -69,7 +69,10 @@ class Retraining:
                 f"and retraining waits for {self.settings.min_outcomes:,}."
             )
             return Result("waiting", reason, model.id, None, evidence)
-        return self._challenge(model, fresh, history[-1], evidence)
+        try:
+            return self._challenge(model, fresh, history[-1], evidence)
+        except OvertakenError as error:
+            return Result("waiting", str(error), self.registry.load().id, None, evidence)
 
     def _fresh(self, model: Model, history: list[Decision], exported: Store) -> dict[str, Outcome]:
         """The outcomes that came after the model went into service, so that it cannot know them."""

@@ -101,7 +101,7 @@ class Snapshots:
             while outcomes and outcomes[-1].dated <= time:
                 outcome = outcomes.pop()
                 closed[outcome.deal] = outcome.state.encode()
-            if table.num_rows or closed:
+            if table.num_rows or self.path(time).exists():
                 for entity in schema.tables:
                     states = _states(table, entity)
                     _update(store, entity, closed | states if entity == DEAL else states)

@@ -126,7 +126,7 @@ class Registry:
             self._shelf.create(f"{_LOG}/{decision.number:06}", entry)
         except FileExistsError:
             raise OvertakenError(
-                f"Another decision came first, so {id} was not {action}. "
+                f"Another decision came first, so this one about {id} was dropped. "
                 "See `oppscore models history`."
             ) from None
         return decision
