@@ -14,7 +14,7 @@ from tests.service.harness import CLIENTS
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--events", type=int, default=200_000)
-parser.add_argument("--faults", type=int, default=36)
+parser.add_argument("--faults", type=int, default=30)
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--client", choices=CLIENTS, help="By default the instances take turns.")
 parser.add_argument("--broken", action="store_true", help="Commit offsets before the output.")

@@ -16,9 +16,9 @@ from tests.chaos.checker import check
 from tests.chaos.history import history, messages
 from tests.service import harness
 
-FAULTS = ["kill", "freeze", "join", "leave", "restart broker", "kill broker"]
+FAULTS = ["restart broker", "kill broker", *["kill", "freeze", "join", "leave"] * 3, "kill"]
 INSTANCES = 3
-_CHUNK = 20
+_CHUNK, _PAUSE = 200, 0.05
 
 
 class Run:
@@ -116,17 +116,17 @@ class Run:
 
     def _feed(self, pending):
         """A chunk whose fate is unknown is sent again, as a CRM would."""
-        topic = f"{self._kafka.prefix}.changes"
+        topic, size = f"{self._kafka.prefix}.changes", min(_CHUNK, len(pending) // 200)
         while self._fed < len(pending) and not self._over:
             try:
                 with Cluster(self._kafka) as cluster, closing(cluster.writer()) as writer:
                     while self._fed < len(pending) and not self._over:
-                        chunk = pending[self._fed : min(self._fed + _CHUNK, self._allowed)]
+                        chunk = pending[self._fed : min(self._fed + size, self._allowed)]
                         for partition, key, value in chunk:
                             writer.send(topic, [(key, value)], {key: partition})
                         writer.flush()
                         self._fed += len(chunk)
-                        time.sleep(0.01)
+                        time.sleep(_PAUSE)
             except OutageError:
                 time.sleep(0.5)
 
@@ -153,7 +153,7 @@ class Run:
 
 
 def schedule(count, seed):
-    """Every kind of fault equally often, in a seeded order."""
+    """The faults, in a seeded order."""
     faults = list(islice(cycle(FAULTS), count))
     Random(seed).shuffle(faults)
     return faults

@@ -18,6 +18,7 @@ from oppscore.transport.client import Offsets, Run
 log = logging.getLogger(__name__)
 
 STUCK_SECONDS = 180
+_WARNING_SECONDS = 10
 _COUNTERS = {
     "events": "Events applied.",
     "scores": "Scores and retractions published.",
@@ -36,6 +37,7 @@ class Metrics(Collector):
         self.lag: Offsets = {}
         self.state_ends: Offsets = {}
         self.processor: Processor | None = None
+        self._quiet_until = 0.0
         self._missing: Counter[str] = Counter()
         self._freshest: dict[str, float] = {}
         self._latency = Histogram(
@@ -68,12 +70,11 @@ class Metrics(Collector):
             self._freshest[table] = max(last.time.timestamp(), self._freshest.get(table, 0))
         for run in inputs:
             self._latency.observe(max(0, time.time() - run.message(0).timestamp))
-        for first in mail.letters[:1]:
+        if mail.letters and time.monotonic() > self._quiet_until:
+            self._quiet_until, last = time.monotonic() + _WARNING_SECONDS, mail.letters[-1]
+            so_far = self.totals["dead_letters"]
             log.warning(
-                "Dead letters: %d more, from %s on. %s",
-                len(mail.letters),
-                first.origin,
-                first.reason,
+                "Dead letters so far: %d. The last, %s: %s", so_far, last.origin, last.reason
             )
 
     def collect(self) -> Iterator[Metric]:
