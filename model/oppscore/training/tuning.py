@@ -19,12 +19,13 @@ SEARCH_BUDGET = 7_000  # Rows times folds, for one trial.
 FINAL_BUDGET = 20_000
 QUICK_BUDGET = 2_500
 FEW_DEALS = 800
+MIN_FEATURES = 5  # For a split to choose among.
 
 # Interactions that are not really there cost little accuracy, and spoil the drivers.
 ADDITIVE = Parameters(max_depth=3, eta=0.25, min_child_weight=1, reg_lambda=20, additive=True)
 # With few deals, many unlike trees even out each other's luck.
 VARIED = Parameters(
-    max_depth=5, eta=0.05, min_child_weight=0.3, reg_lambda=3, colsample_bynode=0.15, subsample=0.8
+    max_depth=6, eta=0.05, min_child_weight=0.1, reg_lambda=1, colsample_bynode=0.07, subsample=0.8
 )
 
 Progress = Callable[[str], None]
@@ -77,29 +78,37 @@ def tune(
 
 
 def _search(data: Data, settings: TrainingSettings, progress: Progress) -> Parameters:
-    """The default stands unless another beats it by more than a standard error."""
-    best, *others = islice(_candidates(data.outcomes.deals, settings.seed), settings.trials + 1)
+    """The default stands unless another clearly beats it, since a narrow win is often luck."""
+    errors, haste = (2, 1) if data.outcomes.deals < FEW_DEALS else (1, 2.5)
+    best, *others = islice(_candidates(data, settings.seed), settings.trials + 1)
+    path = 10.0  # Trees times their step, at the best loss. This is a guess, for want of a search.
     if others:
         folds = data.at_most(SEARCH_ROWS, settings.seed).folds(settings.seed + 2, SEARCH_BUDGET)
-        outcomes, said = tested(folds), {}
+        outcomes, said, paths = tested(folds), {}, {}
         for trial, parameters in enumerate([best, *others], 1):
             progress(f"Searching for parameters ({trial} of {len(others) + 1})")
-            hasty = replace(parameters, eta=min(2.5 * parameters.eta, 0.4))
-            said[parameters] = expit(rescaled(validate(folds, hasty, settings).margins, outcomes))
+            hasty = replace(parameters, eta=min(haste * parameters.eta, 0.4))
+            validation = validate(folds, hasty, settings)
+            said[parameters] = expit(rescaled(validation.margins, outcomes))
+            paths[parameters] = validation.trees * hasty.eta
         gains = {other: outcomes.gain(said[other], over=said[best]) for other in others}
-        better = [other for other, (gain, error) in gains.items() if gain > error]
+        better = [other for other, (gain, error) in gains.items() if gain > errors * error]
         best = max(better, key=gains.__getitem__, default=best)
-    # Fewer trees must each take a longer step.
-    return replace(best, eta=min(max(best.eta, round(20 / settings.max_trees, 2)), 0.5))
+        path = paths[best]
+    # The steps must be long enough to get there well within the trees allowed.
+    return replace(best, eta=min(max(best.eta, round(2 * path / settings.max_trees, 2)), 0.6))
 
 
-def _candidates(deals: int, seed: int) -> Iterator[Parameters]:
-    random = Random(seed)
+def _candidates(data: Data, seed: int) -> Iterator[Parameters]:
+    random, deals = Random(seed), data.outcomes.deals
 
     def between(low: float, high: float) -> float:
         return round(exp(random.uniform(log(low), log(high))), 2)
 
-    yield from (VARIED, ADDITIVE) if deals < FEW_DEALS else (ADDITIVE,)
+    if deals < FEW_DEALS:
+        share = min(round(MIN_FEATURES / data.encoder.width, 2), 1)
+        yield replace(VARIED, colsample_bynode=max(VARIED.colsample_bynode, share))
+    yield ADDITIVE
     for depth, additive in cycle([(4, False), (6, True), (6, False), (2, False), (3, False)]):
         yield Parameters(
             max_depth=depth,
