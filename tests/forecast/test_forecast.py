@@ -140,6 +140,18 @@ def test_with_history_it_beats_the_weighted_pipeline_and_foresees_the_next_month
     assert result.backtest.amount.error < result.backtest.amount.weighted_error / 2
 
 
+def test_a_stage_or_close_date_that_was_never_missing_before_counts_as_average():
+    crm = Simulation(deals=600, seed=5, days=200)
+    events, blank = list(crm.events()), {"Stage": "Renamed", "CloseDate": None}
+    blanked = [
+        Event(entity="opportunity", id=deal.id, op="patch", time=crm.now, fields=blank)
+        for deal in crm.open_deals()
+    ]
+    usual, unusual = (run(e, crm.schema).total.wins for e in (events, events + blanked))
+    assert unusual.expected == pytest.approx(usual.expected, rel=0.3)
+    assert unusual.high < 1.5 * usual.high
+
+
 def test_old_data_is_forecast_from_its_end_unless_the_clock_is_set():
     assert abs((run(exported(deals(600))).as_of - END).days) <= 1
     later = run(exported(deals(600)), as_of=datetime(2025, 3, 1, tzinfo=UTC))

@@ -104,7 +104,8 @@ class Odds:
         if stage := pace.get("stage"):
             encoder = Encoder.fit([stage], past.table.facts([stage]))
             rows = (encoder.encode(v.table.facts([stage]), len(v.age)) for v in (past, present))
-            yield tuple(encoder.matrix(some).toarray() for some in rows)
+            marks = (encoder.matrix(some).toarray() for some in rows)
+            yield from _centred(*(np.where(mark[:, :1], mark[:, 1:], np.nan) for mark in marks))
 
     def _timing(self, then: Floats, now: Floats, present: Views) -> tuple[Floats, Regression]:
         """Add the rhythm of the quarter, where at least two quarters show that there is one."""
@@ -144,13 +145,26 @@ class Odds:
 
 
 def _curve(past: Floats, present: Floats) -> Iterator[tuple[Floats, ...]]:
-    """A piecewise linear effect, flat beyond the values seen. A missing value has its own term."""
-    yield np.isnan(past) * 1.0, np.isnan(present) * 1.0
-    if np.isnan(past).all():
-        return
-    knots = np.unique(np.nanquantile(past, np.linspace(0.01, 0.99, KNOTS)))
-    for heights in np.eye(len(knots)):
-        yield tuple(np.nan_to_num(np.interp(days, knots, heights)) for days in (past, present))
+    """A piecewise linear effect, flat beyond the values seen."""
+    if not np.isnan(past).all():
+        knots = np.unique(np.nanquantile(past, np.linspace(0.01, 0.99, KNOTS)))
+        peaks = np.eye(len(knots))
+        yield from _centred(
+            *(
+                np.array([np.interp(days, knots, peak) for peak in peaks]).T
+                for days in (past, present)
+            )
+        )
+
+
+def _centred(past: Floats, present: Floats) -> Iterator[tuple[Floats, ...]]:
+    """A missing value counts as average, but for what earlier missing values have shown."""
+    missing = [np.isnan(terms).any(axis=1) for terms in (past, present)]
+    if not missing[0].all():
+        mean = np.nanmean(past, axis=0)
+        yield np.nan_to_num(past - mean), np.nan_to_num(present - mean)
+        if missing[0].any():
+            yield missing[0] * 1.0, missing[1] * 1.0
 
 
 def _with_quarter(design: Floats, days: Floats) -> Floats:
