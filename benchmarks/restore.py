@@ -26,12 +26,13 @@ from oppscore.transport.cluster import MAX_POLL, Cluster
 from oppscore.transport.state import related_key
 from tests.broker import Broker
 
-CHUNK = 10_000
+CLIENTS = ("kafka-python", "confluent-kafka")
+SAMPLES = 5_000
 BIG_ACCOUNT = "A-0"  # It has a twentieth of the deals.
 
 
 def fill(cluster, config, model, deals, accounts):
-    """Write the state that scoring all the records would leave."""
+    """Write the state. Deals are copies of a few, so every score is due, as after a promotion."""
     processor, admit = (
         Processor(config, model, config.scoring, config.writeback),
         Intake(config).admit,
@@ -46,18 +47,20 @@ def fill(cluster, config, model, deals, accounts):
         records = [(key, state) for key, _, state in related]
         writer.send(cluster.topics.related.name, records, {k: places[id] for k, id, _ in related})
         writer.flush()
-    rows = Workload(CHUNK, 1).load()[1:]
-    for start in range(0, deals, CHUNK):
-        for number, row in enumerate(rows, start):
-            row["id"] = f"O-{number}"
-            row["fields"]["Account"] = f"A-{number // 5 % accounts}" if number % 20 else BIG_ACCOUNT
-        cluster.write(cluster.topics.deals, [(id, state) for _, id, state in states(rows)])
-        processor.forget(row["id"] for row in rows)
+    samples = [state for _, _, state in states(Workload(SAMPLES, 1).load()[1:])]
+
+    def deal(number):
+        account = f"A-{number // 5 % accounts}" if number % 20 else BIG_ACCOUNT
+        return f"O-{number}", samples[number % SAMPLES].replace(
+            b'"A-0"', b'"%b"' % account.encode()
+        )
+
+    cluster.write(cluster.topics.deals, map(deal, range(deals)))
 
 
 class Scorer:
     def __init__(self, process):
-        self.pid = process.pid
+        self.pid, self.started = process.pid, time.monotonic()
         self._port = int(re.search(r":(\d+)/metrics", process.stderr.readline())[1])
 
     def __getitem__(self, name):
@@ -91,7 +94,7 @@ def scorer(folder, address, client):
             it.terminate()
 
 
-def during_a_large_rescore(cluster, running):
+def during_a_large_rescore(cluster, running, deals):
     """Change the large account, then time one live event after another until its deals are done."""
 
     def change(entity, id, **fields):
@@ -99,22 +102,40 @@ def during_a_large_rescore(cluster, running):
 
     with closing(cluster.reader()) as reader:
         reader.assign(cluster.admin.ends(cluster.partitions(cluster.topics.scores)))
-        started, waits, before = time.monotonic(), [], running["oppscore_scores_total"]
+        started, waits, left = time.monotonic(), [], {b"O-%d" % n for n in range(0, deals, 20)}
         change("account", BIG_ACCOUNT, Employees=1, Tier="Tier 0")
         running.await_value("oppscore_events_total", 1)
-        while not waits or running["oppscore_waiting"]:
-            sent, id = time.monotonic(), f"live-{len(waits)}"
+        while left:
+            sent, id, seen = time.monotonic(), f"live-{len(waits)}", set()
             change(DEAL, id, Stage="Stage 1")
-            while not any(id.encode() in run.keys() for run in reader.poll(1, MAX_POLL)):  # noqa: SIM118
-                pass
+            while id.encode() not in seen:
+                seen.update(*(run.keys() for run in reader.poll(1, MAX_POLL)))
             waits.append(1000 * (time.monotonic() - sent))
+            left -= seen
     return {
-        "rescored": running["oppscore_scores_total"] - before - len(waits),
         "rescore_s": time.monotonic() - started,
         "live_events": len(waits),
         "live_median_ms": median(waits),
         "live_max_ms": max(waits),
     }
+
+
+def measure(cluster, running, client, deals):
+    def report(stage, **figures):
+        figures |= {
+            "s": time.monotonic() - running.started,
+            "cpu_s": running["process_cpu_seconds_total"],
+            "peak_gb": running.peak_gigabytes(),
+            "load": os.getloadavg()[0],
+        }
+        print(client, stage, json.dumps({k: round(v, 2) for k, v in figures.items()}), flush=True)
+
+    running.await_value("oppscore_ready", 1)
+    report("restored", deals=running['oppscore_records{table="opportunity"}'])
+    if client == CLIENTS[-1]:  # Only once, since it adds to the state.
+        report("large account", **during_a_large_rescore(cluster, running, deals))
+        running.await_value("oppscore_waiting", 0)
+        report("all rescored")
 
 
 def main():
@@ -127,22 +148,9 @@ def main():
         config = load_config(Path(folder, "oppscore.toml"), broker.address)
         with Cluster(config.kafka.model_copy(update={"client": "confluent-kafka"})) as cluster:
             fill(cluster, config, model, options.deals, options.accounts)
-            for client in ("confluent-kafka", "kafka-python"):
-                started = time.monotonic()
+            for client in CLIENTS:
                 with scorer(folder, broker.address, client) as running:
-                    running.await_value("oppscore_ready", 1)
-                    figures = {
-                        "deals": running['oppscore_records{table="opportunity"}'],
-                        "ready_s": time.monotonic() - started,
-                        "ready_cpu_s": running["process_cpu_seconds_total"],
-                    }
-                    if client == "kafka-python":
-                        running.await_value("oppscore_waiting", 0)
-                        figures["reconciled_s"] = time.monotonic() - started
-                        figures["reconciled_cpu_s"] = running["process_cpu_seconds_total"]
-                        figures |= during_a_large_rescore(cluster, running)
-                    figures |= {"peak_gb": running.peak_gigabytes(), "load": os.getloadavg()[0]}
-                print(client, json.dumps({k: round(v, 2) for k, v in figures.items()}), flush=True)
+                    measure(cluster, running, client, options.deals)
 
 
 if __name__ == "__main__":

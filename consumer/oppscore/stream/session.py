@@ -55,6 +55,7 @@ class Session:
 
     def steps(self, patience: float = _IDLE_SECONDS) -> Iterator[bool]:
         """Work in short steps, with no transaction open between them. True: nothing was to do."""
+        log.info("Joining the group %s.", self._setup.kafka.prefix)
         while True:
             assignment = self._ask_group()
             if assignment is None:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, closing
 from importlib import import_module
-from itertools import chain, islice
+from itertools import chain
 from typing import Self
 
 from oppscore.base import UserError
@@ -28,7 +28,7 @@ from oppscore.transport.settings import KafkaSettings
 from oppscore.transport.topics import Layout, Topic, Topics
 
 MAX_POLL = 10_000
-_FLUSH_MESSAGES = 5_000
+_FLUSH_BYTES = 4 << 20
 _ENVELOPE_BYTES = 4096  # The key and Kafka's own headers.
 _CLIENTS = {"kafka-python": "kafka_python", "confluent-kafka": "confluent"}
 
@@ -149,8 +149,8 @@ class Cluster:
     def write(self, topic: Topic, records: Iterable[Keyed]) -> int:
         if self._publisher is None:
             self._publisher = self._open.enter_context(closing(self.writer()))
-        count, records, places = 0, iter(records), self.placement(topic)
-        while chunk := list(islice(records, _FLUSH_MESSAGES)):
+        count, places = 0, self.placement(topic)
+        for chunk in _chunks(records):
             self._publisher.send(topic.name, chunk, places)
             self._publisher.flush()
             count += len(chunk)
@@ -187,6 +187,16 @@ class Cluster:
                 since = time.monotonic()
             elif time.monotonic() - since > patience:
                 raise OutageError(f"Kafka sent nothing from {stuck[0][0]} for {patience:g} s.")
+
+
+def _chunks(records: Iterable[Keyed]) -> Iterator[list[Keyed]]:
+    chunk, size = list[Keyed](), 0
+    for key, value in records:
+        chunk.append((key, value))
+        if (size := size + len(key) + len(value or b"")) > _FLUSH_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    yield chunk
 
 
 def behind(positions: Offsets, ends: Offsets) -> list[Partition]:
