@@ -164,7 +164,7 @@ def _centred(past: Floats, present: Floats) -> Iterator[tuple[Floats, ...]]:
         mean = np.nanmean(past, axis=0)
         yield np.nan_to_num(past - mean), np.nan_to_num(present - mean)
         if missing[0].any():
-            yield missing[0] * 1.0, missing[1] * 1.0
+            yield tuple(np.array(flags, float) for flags in missing)
 
 
 def _with_quarter(design: Floats, days: Floats) -> Floats:
