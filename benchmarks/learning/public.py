@@ -80,7 +80,7 @@ def plain_folds(frame, won):
 
 
 def grouped_folds(frame, won):
-    copies = frame.groupby(list(frame), dropna=False).ngroup()
+    copies = frame.groupby(list(frame), dropna=False, sort=False).ngroup()
     return StratifiedGroupKFold(5, shuffle=True, random_state=0).split(frame, won, copies)
 
 

@@ -28,7 +28,7 @@ LEAKS = {
     ),
     "from opening to close": lambda d: np.where(d.open, 600 - d.opened, d.duration) // 7,
     "from the opening date": lambda d: d.opened - 600,
-    "tells won from lost": lambda d: d.wins + 0.9 * d.random.random(len(d.fit)),
+    "tells won from lost": lambda d: (d.won | d.open) + 0.9 * d.random.random(len(d.fit)),
     "it numbers the deals": lambda d: d.random.permutation(len(d.fit)) + 1000.0,
     "values on": lambda d: [f"ref {n}" for n in range(len(d.fit))],
 }
@@ -53,9 +53,9 @@ def test_a_known_leak_is_left_out_by_name_even_when_the_data_cannot_show_it():
     assert "known leak" in left_out(*deals.table(ForecastCategory=deals.fit))["ForecastCategory"]
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_a_field_that_is_merely_strong_stays(seed):
-    deals = Deals(strength=5, seed=seed)
+@pytest.mark.parametrize("strength", [2, 4, 8, 50])
+def test_a_field_that_is_merely_strong_stays(strength):
+    deals = Deals(strength=strength, seed=strength)
     band = np.where(deals.fit > 0, "high", "low")
     assert not {"fit", "band"} & left_out(*deals.table(band=band)).keys()
 

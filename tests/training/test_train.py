@@ -1,3 +1,4 @@
+import re
 from functools import cache
 
 import numpy as np
@@ -16,7 +17,17 @@ from oppscore.training.metrics import auc
 from oppscore.training.past import read_past
 from oppscore.training.settings import QUICK, TrainingSettings
 from oppscore.training.train import learn, train
-from tests.training.cases import CRM, Deals, crm_events, crm_trained, served_rows, store_of, table
+from tests.training.cases import (
+    CRM,
+    DATED,
+    Deals,
+    crm_events,
+    crm_trained,
+    on,
+    served_rows,
+    store_of,
+    table,
+)
 
 THOROUGH = TrainingSettings(trials=2, max_trees=100)
 
@@ -99,12 +110,21 @@ def test_duplicates_do_not_pass_for_signal():
     assert model.card.evidence["metrics"]["auc"] < 0.65
 
 
+def test_a_table_with_few_possible_rows_is_not_taken_for_duplicates():
+    random = np.random.default_rng(0)
+    big = random.random(400) < 0.5
+    columns = status(random.random(400) < np.where(big, 0.8, 0.2)) | {"big": big * 1.0}
+    model = train(*table(columns), QUICK)
+    said = model.probabilities(model.sample.rows)[:, -1]
+    assert [said.min(), said.max()] == pytest.approx([0.2, 0.8], abs=0.06)
+
+
 @cache
 def interacting():
-    """Two fields that decide the outcome only together, one that does so alone, and its copy."""
+    """`a` tells something only beside `b`, while `solo` does so alone."""
     random = np.random.default_rng(0)
     a, b, solo = random.choice([-1.0, 1.0], (3, 1200))
-    won = random.logistic(size=1200) < 2 * a * b + 1.5 * solo
+    won = random.logistic(size=1200) < 2 * a * b + b + solo
     rows = table(status(won) | {"a": a, "b": b, "solo": solo} | noise(1200, 8))
     return rows, learn(read_past(*rows), THOROUGH)
 
@@ -113,9 +133,11 @@ def test_the_search_finds_an_interaction_and_weak_auc_flags_it():
     study = interacting()[1].study
     powers = {power.source: power for power in study.evidence.fields}
     assert study.evidence.figures["logistic"].gain_interval[0] > 0.05
-    assert powers["solo"].weak_auc > 0.6
-    assert powers["solo"].bits > 2 * powers["noise 0"].bits
-    assert any("together" in (powers[name].disagreement or "") for name in "ab")
+    assert powers["solo"].weak_auc > 0.58
+    assert powers["solo"].bits > 5 * powers["a"].bits
+    assert powers["a"].weak_auc < powers["solo"].weak_auc
+    assert powers["a"].ablation > powers["solo"].ablation
+    assert "together" in powers["a"].disagreement
 
 
 def test_the_shortlist_cuts_noise_only_if_validation_is_no_worse():
@@ -159,3 +181,29 @@ def test_weighted_auc_equals_scikit_learns(rows):
     assert auc(scores, won, weight) == pytest.approx(
         roc_auc_score(won, scores, sample_weight=weight)
     )
+
+
+@settings(max_examples=8)
+@given(st.integers(0, 999), st.sampled_from([60, 300]), st.booleans(), st.booleans())
+def test_ragged_tables_give_a_model_and_a_report(seed, count, same_day, undated_close):
+    random = np.random.default_rng(seed)
+
+    def holed(values):
+        return np.where(random.random(count) < random.choice([0, 0.05, 0.6]), None, values)
+
+    opened = np.zeros(count) if same_day else random.uniform(0, 400, count)
+    closed = opened + random.normal(30, 40, count)
+    columns = {
+        "status": random.permutation(np.resize(["won", "lost"] * 6 + ["open"], count)),
+        "opened": holed([on(day).isoformat() for day in opened]),
+        "closed": [None] * count if undated_close else holed([on(d).isoformat() for d in closed]),
+        "size": random.lognormal(0, 12, count).clip(0, 1e29),
+        "tags": holed(random.choice(["a;b", "b", "c"], count)),
+        "notes": holed(random.choice(["called twice", "!!!"], count)),
+        "empty": [None] * count,
+    }
+    rows = table(columns, types={"tags": "list", "notes": "text"}, roles=DATED)
+    trained = learn(read_past(*rows), QUICK.model_copy(update={"max_trees": 20}))
+    said = trained.model.probabilities(trained.model.sample.rows)
+    assert ((said > 0) & (said < 1)).all()
+    assert not re.search(r"\b(nan|inf)\b", trained.report())

@@ -130,7 +130,7 @@ def _disagreement(weak_auc: float, gain: float, error: float, deals: int) -> str
     luck = Z * np.sqrt(1 / (6 * deals))  # Of an AUC near one half.
     if weak_auc > max(STRONG_ALONE, 0.5 + luck) and gain < 0.001:
         return "strong alone, yet the model does without it: other fields say the same"
-    if weak_auc < 0.52 and gain > max(0.003, 3 * error):
+    if weak_auc < 0.5 + max(luck / 2, 0.02) and gain > max(0.003, 3 * error):
         return "weak alone, yet the model leans on it: it works together with other fields"
     if gain < -max(0.001, 3 * error):
         return "the model did better without it: its meaning may have changed"

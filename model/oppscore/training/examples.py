@@ -146,7 +146,9 @@ def examples_of(past: Past) -> Examples:
     final = past.latest.blank(lambda column: suspect(column) or column.measure in _TIMED)
     final = replace(final, time=np.array([_first_known(*past.lives[id][:2]) for id in final.ids]))
     stood = Table.join(final.columns, [past.replayed.blank(guessed), past.snapped])
-    seen = past.tracked | set(stood.ids)
+    # A deal whose history shows that it closed on its first day was never in a pipeline.
+    instant = {id for id in past.tracked if not past.lives[id].closed - past.lives[id].opened >= 1}
+    seen = instant | set(stood.ids)
     unseen = final.where(lambda id: id not in seen and past.lives[id].won is not None)
     examples = _labelled(past, stood, unseen, leaks)
     matured = examples.outcomes.take(examples.matured)

@@ -5,7 +5,7 @@ It judges only values read in hindsight. What a deal held while it was open cann
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -26,7 +26,7 @@ ENOUGH = 20  # Fewer deals than this show a pattern by chance.
 SURE = 3.5  # Standard errors.
 LOPSIDED = 3  # A telling value is this many times as common with one outcome as with the other.
 FAR = 0.3  # Open deals that keep less than this share of what is expected look different.
-GIVEAWAY = 0.99  # No honest field has such an AUC by itself.
+GIVEAWAY = 0.99  # With such an AUC by itself, a field stays only if open deals vouch for it.
 FOLLOWS = 0.95  # A rank correlation that marks one field as computed from another.
 
 OVERWRITTEN = "closing overwrites it, and no history shows what it held before"
@@ -44,6 +44,36 @@ def find_leaks(past: Past) -> dict[str, str]:
         if reason := next(filter(None, guard.objections(column)), None):
             leaks[column.source] = reason
     return leaks
+
+
+class Mix(NamedTuple):
+    """How common the values are that go with one outcome.
+
+    Open deals are tomorrow's won and lost, so an honest field looks like a mix of the two. One that
+    closing writes lacks its telling values on open deals, or has only those.
+    """
+
+    won: bool
+    here: float  # Among deals with that outcome.
+    there: float  # Among deals with the other.
+    expected: float  # Among open deals.
+    seen: float
+    error: float
+
+    @property
+    def is_as_expected(self) -> bool:
+        return abs(self.seen - self.expected) < SURE * self.error
+
+    def objection(self) -> str | None:
+        low, high = (end + FAR * (self.expected - end) for end in (self.there, self.here))
+        if self.is_as_expected or low < self.seen < high:
+            return None
+        this, other = ("won", "lost") if self.won else ("lost", "won")
+        return (
+            f"it changes at the close: certain values are on {self.here:.0%} of {this} deals and "
+            f"{self.there:.0%} of {other} ones, so {self.expected:.0%} of open deals should have "
+            f"them, and {self.seen:.0%} do"
+        )
 
 
 class _Guard:
@@ -69,11 +99,13 @@ class _Guard:
         if column.kind == "number":
             yield self._from_dates(column)
         signs = self._signs(column)
-        yield self._gives_away(column, signs)
+        comparable = self._live.sum() >= ENOUGH and self._is_pipeline
+        mixes = [mix for won in (True, False) if comparable and (mix := self._mix(signs, won))]
+        if not mixes or not all(mix.is_as_expected for mix in mixes):
+            yield self._gives_away(column, signs)
         yield self._follows_stage(column, signs)
-        if self._live.sum() >= ENOUGH and self._is_pipeline:
-            yield from (self._unlike_open(signs, won) for won in (True, False))
-        else:
+        yield from (mix.objection() for mix in mixes)
+        if not comparable:
             yield self._never_wrong(column, signs)
 
     def _by_name(self, column: Column) -> str | None:
@@ -149,7 +181,8 @@ class _Guard:
         if column.kind == "number":
             scores.append(np.nan_to_num(self._table[column][rows], nan=-np.inf))
         alone = max(0.5 + abs(auc(score, self._won[rows]) - 0.5) for score in scores)
-        if alone >= GIVEAWAY:
+        # A table of several classes has no closing to leak, short of a copy of the outcome.
+        if alone >= (0.9999 if self._open.any() and not self._is_pipeline else GIVEAWAY):
             return f"by itself it tells won from lost (AUC {alone:.3f})"
         return None
 
@@ -163,27 +196,14 @@ class _Guard:
             return f"it follows the stage on {by_stage:.0%} of deals, and closing overwrites that"
         return None
 
-    def _unlike_open(self, signs: Any, won: bool) -> str | None:
-        """Open deals are tomorrow's won and lost, so an honest field looks like a mix of the two.
-
-        One that closing writes is missing its telling values, or has only those.
-        """
+    def _mix(self, signs: Any, won: bool) -> Mix | None:
         this, other = (self._won, self._lost) if won else (self._lost, self._won)
         has, weight = self._telling(signs, won, self._recent), self._days_open * self._recent
         if not has.any():
             return None
-        here, there = (np.average(has, weights=weight * rows) for rows in (this, other))
-        expected, seen = np.average(has, weights=weight), has[self._live].mean()
+        here, there, expected = (np.average(has, weights=weight * r) for r in (this, other, True))
         error = np.sqrt(expected * (1 - expected) * (1 / self._live.sum() + 1 / self._recent.sum()))
-        near = FAR * (expected - there) + there, here - FAR * (here - expected)
-        if near[0] < seen < near[1] or abs(seen - expected) < SURE * error:
-            return None
-        names = ("won", "lost") if won else ("lost", "won")
-        return (
-            f"it changes at the close: certain values are on {here:.0%} of {names[0]} deals and "
-            f"{there:.0%} of {names[1]} ones, so {expected:.0%} of open deals should have them, "
-            f"and {seen:.0%} do"
-        )
+        return Mix(won, here, there, expected, has[self._live].mean(), error)
 
     def _never_wrong(self, column: Column, signs: Any) -> str | None:
         """With no open deals to vouch for it: a field, or a related record, that only one outcome

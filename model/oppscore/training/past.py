@@ -47,7 +47,10 @@ class Past:
         lives = {id: self.lives[id] for id in self.lives.keys() - set(ids)} if ids else self.lives
         tables = (self.latest, self.replayed, self.snapped)
         latest, replayed, snapped = (table.where(lives.__contains__) for table in tables)
-        return replace(self, lives=lives, latest=latest, replayed=replayed, snapped=snapped)
+        tracked = self.tracked & lives.keys()
+        return replace(
+            self, lives=lives, latest=latest, replayed=replayed, snapped=snapped, tracked=tracked
+        )
 
 
 def read_past(
@@ -113,6 +116,12 @@ def _a_deal_weighs_one(table: Table) -> Table:
     return replace(table, weight=table.weight * len(set(table.ids)) / (table.weight.sum() or 1))
 
 
+def _newest_date(lives: Collection[Life]) -> float:
+    """About when undated exports were taken, whatever a stray date far ahead says."""
+    dates = [life.opened for life in lives] + [life.closed for life in lives if life.won]
+    return float(np.quantile(list(filter(isfinite, dates)) or [0], 0.999, method="higher"))
+
+
 def _by(life: Life, end: float) -> Life:
     """A lost deal often keeps a close date that is yet to come."""
     return life._replace(closed=end) if life.won is not None and life.closed > end else life
@@ -128,12 +137,7 @@ class _Sights:
         self._times_open: Counter[str] = Counter()
         self._settled: dict[str, int] = {}  # The hash of each closed deal's state.
         self._open: list[str] = []
-        # A stray date in the far future must not make every open deal look abandoned.
-        opened = [life.opened for life in self.lives.values() if isfinite(life.opened)]
-        self.end = max(replay.end, float(np.quantile(opened or [0], 0.999)))
-        if not replay.end:
-            closed = [life.closed for life in self.lives.values() if isfinite(life.closed)]
-            self.end = self.end or max(closed, default=0)
+        self.end = max(replay.end, _newest_date(self.lives.values()))
         self._latest = list(self._read(list(self.lives), self.end))
 
     def add(self, time: float, store: Store) -> None:

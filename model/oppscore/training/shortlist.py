@@ -11,7 +11,7 @@ LAYERS = (32, 16)
 MAX_ROWS = 20_000
 STEPS = 500
 SHUFFLES = 4
-NEGLIGIBLE = 0.001  # Of the importance of all fields together.
+NEGLIGIBLE = 0.003  # Of the importance of all fields together.
 
 
 def importances(data: Data, seed: int) -> dict[str, float]:
@@ -20,7 +20,7 @@ def importances(data: Data, seed: int) -> dict[str, float]:
     standardised, batch = Standardised(fold.train), min(256, len(fold.train))
     network = MLPClassifier(
         LAYERS,
-        alpha=min(200 * batch / 256 / fold.train.outcomes.deals * 5, 3),
+        alpha=min(4 * batch / fold.train.outcomes.deals, 3),  # Fewer deals, smaller weights.
         batch_size=batch,
         learning_rate_init=0.005,
         max_iter=min(max(STEPS * batch // len(fold.train), 5), 60),

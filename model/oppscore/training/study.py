@@ -57,8 +57,8 @@ class Study:
 
     @property
     def cautions(self) -> list[str]:
-        counts, cautions = self.counts, []
-        if not counts["with_history"] and self.past.schema.roles.stage:
+        counts, roles, cautions = self.counts, self.past.schema.roles, []
+        if not counts["with_history"] and (roles.stage or roles.created):
             cautions.append(
                 "There is no usable history, so the model learnt from deals as they stood after "
                 "closing. It cannot use stage, age or the close date, a score will not move as a "

@@ -30,6 +30,7 @@ from oppscore.training.tuning import Progress
 from oppscore.training.verdict import judge
 
 SAMPLE = 4000
+MAX_COPIES = 12  # More rows than this are the same because the table has few possible rows.
 MORE_TREES = 1.25  # Validation held back a fifth of the deals, and more deals bear more trees.
 
 
@@ -104,7 +105,7 @@ def _encoded(examples: Examples, columns: list[Column], settings: TrainingSettin
     encoder = Encoder.fit(
         columns, [values[once] for values in facts], buckets=settings.text_buckets
     )
-    if np.isnan(examples.table.time).all():
+    if examples.final.all() and np.isnan(examples.opened).all():
         deal = _duplicates(facts)
     outcomes = Outcomes(examples.won[ended], examples.weights()[ended], deal)
     return Data(encoder, encoder.encode(facts, len(ended)), outcomes, ended)
@@ -114,7 +115,8 @@ def _duplicates(facts: list[Any]) -> Any:
     """One number for all rows that are the same, so that a copy is never its original's test."""
     numbers: dict[str, int] = {}
     rows = map(repr, zip(*(values.tolist() for values in facts), strict=True))
-    return np.array([numbers.setdefault(row, len(numbers)) for row in rows])
+    same = np.array([numbers.setdefault(row, len(numbers)) for row in rows])
+    return np.where(np.bincount(same)[same] > MAX_COPIES, len(numbers) + np.arange(len(same)), same)
 
 
 def _final(data: Data, study: Study, settings: TrainingSettings) -> Model:
