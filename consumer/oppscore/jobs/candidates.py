@@ -15,7 +15,7 @@ from oppscore.training.train import Trained, learn
 
 MOST_HELD_OUT = 500  # The newest deals are also those that a new model most needs to learn from.
 FEWEST_LEARNT = 300
-SHORTER = (2, 4, 8, 16)  # Together they cost less than the training on everything.
+SHORTER = (2, 4, 8, 16)  # Together they hold fewer deals than the whole.
 
 
 class Challenger(NamedTuple):
