@@ -6,6 +6,7 @@ import pytest
 from oppscore.crm.events import Event
 from oppscore.crm.schema import DEAL, Schema
 from oppscore.features.columns import offered_columns
+from oppscore.features.facts import Batch
 from oppscore.training.examples import examples_of
 from oppscore.training.lives import days, moment
 from oppscore.training.past import read_past
@@ -36,6 +37,14 @@ def test_training_and_serving_build_identical_rows():
         assert served.size > 20
         for ours, theirs in zip(that_day.rows_for(model), served, strict=True):
             np.testing.assert_array_equal(ours, theirs)
+
+
+def test_training_and_serving_agree_on_which_fields_are_empty():
+    latest, store = crm_past().latest, store_of(CRM.schema, crm_events())
+    ids, columns = latest.ids.tolist(), [c for c in latest.columns if c.measure == "empty"]
+    served = Batch(CRM.schema, store, ids, [store.get(DEAL, id) for id in ids], 0).facts(columns)
+    assert [values.tolist() for values in latest.facts(columns)] == served
+    assert sum("empty" in values for values in served) > 5
 
 
 def test_the_order_of_arrival_does_not_change_the_rows():

@@ -140,13 +140,15 @@ def test_the_search_finds_an_interaction_and_weak_auc_flags_it():
     assert "together" in powers["a"].disagreement
 
 
-def test_the_shortlist_cuts_noise_only_if_validation_is_no_worse():
+def test_the_shortlist_cuts_noise_only_if_validation_is_better():
     trained = interacting()[1]
     shortlist = trained.study.trial.tuning.shortlist
     assert shortlist.proposed
     assert all(name.startswith("noise") for name in shortlist.proposed)
     read = {column.source for column in trained.model.card.columns}
-    assert read.isdisjoint(shortlist.proposed) == (shortlist.losses[1] <= shortlist.losses[0])
+    assert shortlist.cut in (shortlist.proposed, set())
+    assert read == {"a", "b", "solo", *noise(1, 8)} - shortlist.cut
+    assert not shortlist.cut or shortlist.losses[1] < shortlist.losses[0]
 
 
 def test_the_same_data_and_seed_give_the_same_model():

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xgboost
 from scipy import sparse
+from scipy.special import expit
 
 from oppscore.scoring.trees import MAX_LEAVES
 from oppscore.training.calibration import rescaled
@@ -37,6 +38,7 @@ class Validation(NamedTuple):
     loss: float  # After calibration.
     trees: int
     margins: Floats  # Of the folds' test rows.
+    probability: Floats  # The same, calibrated.
     boosters: list[xgboost.Booster]
 
 
@@ -51,7 +53,7 @@ def fit(
 def validate(folds: list[Fold], parameters: Parameters, settings: TrainingSettings) -> Validation:
     """Grow a forest for each fold, in step, for as long as their pooled loss falls."""
     outcomes = tested(folds)
-    best = Validation(np.inf, 0, np.empty(0), [])
+    best = Validation(np.inf, 0, np.empty(0), np.empty(0), [])
     growths = [_Growth(fold.train, parameters, settings, fold.test) for fold in folds]
     with ExitStack() as stack:
         # XGBoost keeps a forest's running predictions by thread, so each stays on its own.
@@ -59,8 +61,9 @@ def validate(folds: list[Fold], parameters: Parameters, settings: TrainingSettin
         for trees in range(STRIDE, settings.max_trees + 1, STRIDE):
             strides = [thread.submit(g.stride) for thread, g in zip(threads, growths, strict=True)]
             margins = np.concatenate([stride.result() for stride in strides])
-            if (loss := outcomes.margin_loss(rescaled(margins, outcomes))) < best.loss - 5e-5:
-                best = Validation(loss, trees, margins, [])
+            probability = expit(rescaled(margins, outcomes))
+            if (loss := outcomes.log_loss(probability)) < best.loss - 5e-5:
+                best = Validation(loss, trees, margins, probability, [])
             elif trees >= best.trees + PATIENCE * STRIDE:
                 break
     return best._replace(boosters=[growth.booster[: best.trees] for growth in growths])

@@ -1,5 +1,6 @@
 """All that exports, history and snapshots say about past deals, before anything is judged."""
 
+import gc
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -62,7 +63,13 @@ def read_past(
     seed: int = 0,
 ) -> Past:
     """`also` adds columns that the config no longer offers, such as an older model's."""
-    return past_of(Replay(schema, events), snapshots, also=also, seed=seed)
+    collecting = gc.isenabled()
+    gc.disable()  # It would walk a million records again and again, and they hold no cycles.
+    try:
+        return past_of(Replay(schema, events), snapshots, also=also, seed=seed)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def past_of(
@@ -108,7 +115,7 @@ def _replayed(
             for day in {some[floor((n + phase) * len(some) / count)] for n in range(count)}:
                 wanted[day].append(id)
     for day, ids, batch in replay.batches(wanted):
-        yield Table.of(columns, batch.facts(columns), ids, day + 1, [weights[id] for id in ids])
+        yield Table.read(columns, batch, ids, day + 1, [weights[id] for id in ids])
 
 
 def _a_deal_weighs_one(table: Table) -> Table:
@@ -193,4 +200,4 @@ class _Sights:
             some = ids[start : start + _BATCH]
             deals = [Record.load(self.store.states[DEAL][id]) for id in some]
             batch = Batch(self._schema, self.store, some, deals, floor(time))
-            yield Table.of(self._columns, batch.facts(self._columns), some, time)
+            yield Table.read(self._columns, batch, some, time)

@@ -3,16 +3,13 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import expit
 from scipy.stats import rankdata
 
 from oppscore.training.boosting import Validation, margins_of, validate
-from oppscore.training.calibration import rescaled
 from oppscore.training.data import Data, Fold, tested
 from oppscore.training.examples import Examples
 from oppscore.training.metrics import Outcomes
 from oppscore.training.settings import TrainingSettings
-from oppscore.training.table import Floats
 from oppscore.training.trial import ENOUGH, Trial
 
 RECENT = 0.15  # The newest share of outcomes.
@@ -51,7 +48,7 @@ def recency_of(
         return Recency(half_life, faded, held.outcomes, validation)
 
     even, best = attempt(np.inf), min(map(attempt, HALF_LIVES), key=lambda r: r.validation.loss)
-    gain, error = held.outcomes.gain(_probability(best), over=_probability(even))
+    gain, error = held.outcomes.gain(best.validation.probability, over=even.validation.probability)
     return best if gain > SURE * error else None
 
 
@@ -60,7 +57,3 @@ def _has_slipped(trial: Trial, recent: Data) -> bool:
     then = tested(trial.tuning.folds).auc(trial.tuning.validation.margins)
     now = recent.outcomes.auc(margins_of(trial.boosters[0], recent))
     return now < then - 0.02
-
-
-def _probability(recency: Recency) -> Floats:
-    return np.array(expit(rescaled(recency.validation.margins, recency.outcomes)))

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from oppscore.features.columns import Column
-from oppscore.features.facts import Facts
+from oppscore.features.facts import Batch, Facts
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -17,6 +17,8 @@ Indexes = NDArray[np.int64]
 
 # Two models that group or label a column differently still read the same values.
 Key = tuple[str, str, str]
+
+_EMPTY = np.array(["empty", None], object)
 
 
 def key(column: Column) -> Key:
@@ -44,6 +46,24 @@ class Table:
         ones = np.ones(len(ids))
         times, weights = ones * np.asarray(time), ones * np.asarray(weight)
         return cls(columns, np.array(ids, object), times, weights, values)
+
+    @classmethod
+    def read(
+        cls,
+        columns: Sequence[Column],
+        batch: Batch,
+        ids: Sequence[str],
+        time: float,
+        weight: ArrayLike = 1.0,
+    ) -> "Table":
+        """Whether a field is empty shows in its first column, which saves reading it again."""
+        plain = [column for column in columns if column.measure != "empty"]
+        table = cls.of(plain, batch.facts(plain), ids, time, weight)
+        first = {column.source: column for column in reversed(plain)}
+        for column in columns:
+            if column.measure == "empty":
+                table.values[key(column)] = _EMPTY[table.known(first[column.source]) * 1]
+        return replace(table, columns=columns)
 
     @classmethod
     def join(cls, columns: Sequence[Column], tables: Iterable["Table"]) -> "Table":

@@ -6,11 +6,8 @@ from itertools import cycle, islice
 from math import exp, log
 from random import Random
 
-from scipy.special import expit
-
 from oppscore.training import shortlist
 from oppscore.training.boosting import Parameters, Validation, validate
-from oppscore.training.calibration import rescaled
 from oppscore.training.data import Data, Fold, tested
 from oppscore.training.settings import TrainingSettings
 
@@ -36,10 +33,7 @@ class Shortlist:
     importance: dict[str, float] = field(default_factory=dict)
     proposed: frozenset[str] = frozenset()
     losses: tuple[float, float] | None = None  # In validation: with every field, and with the cut.
-
-    @property
-    def cut(self) -> frozenset[str]:
-        return self.proposed if self.losses and self.losses[1] <= self.losses[0] else frozenset()
+    cut: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -73,7 +67,10 @@ def tune(
         fewer = [Fold(f.train.without(cut), f.test) for f, cut in zip(folds, cuts, strict=True)]
         shorter = validate(fewer, parameters, settings)
         ranking = replace(ranking, losses=(validation.loss, shorter.loss))
-        validation = shorter if ranking.cut else validation
+        # A tie is not enough: validation cannot see a small true effect, but its driver would go.
+        gain, error = tested(folds).gain(shorter.probability, over=validation.probability)
+        if gain > error:
+            ranking, validation = replace(ranking, cut=ranking.proposed), shorter
     return Tuning(parameters, ranking, folds, validation)
 
 
@@ -89,7 +86,7 @@ def _search(data: Data, settings: TrainingSettings, progress: Progress) -> Param
             progress(f"Searching for parameters ({trial} of {len(others) + 1})")
             hasty = replace(parameters, eta=min(haste * parameters.eta, 0.4))
             validation = validate(folds, hasty, settings)
-            said[parameters] = expit(rescaled(validation.margins, outcomes))
+            said[parameters] = validation.probability
             paths[parameters] = validation.trees * hasty.eta
         gains = {other: outcomes.gain(said[other], over=said[best]) for other in others}
         better = [other for other, (gain, error) in gains.items() if gain > errors * error]

@@ -3,9 +3,7 @@
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
-from oppscore.training.calibration import rescaled
 from oppscore.training.data import tested
 from oppscore.training.evidence import Evidence
 from oppscore.training.metrics import Outcomes
@@ -35,7 +33,7 @@ class Verdict(NamedTuple):
 
 
 def judge(trial: Trial, evidence: Evidence, recency: Recency | None) -> Verdict:
-    if recency and _is_clear(recency.validation.margins, recency.outcomes):
+    if recency and _is_clear(recency.validation.probability, recency.outcomes):
         auc = recency.outcomes.auc(recency.validation.margins)
         text = (
             f"What wins deals has changed, so recent outcomes count for more. The signal is "
@@ -69,16 +67,15 @@ def _has_learnt(trial: Trial, evidence: Evidence) -> bool:
     if trial.cut is None:
         return False
     # A small test proves nothing either way. Then clear validation counts, unless it is refuted.
-    margins, outcomes = trial.tuning.validation.margins, tested(trial.tuning.folds)
-    refuted = evidence.figures["model"].auc_interval[1] < outcomes.auc(margins) - 0.03
-    return _is_clear(margins, outcomes) and not refuted
+    probability, outcomes = trial.tuning.validation.probability, tested(trial.tuning.folds)
+    refuted = evidence.figures["model"].auc_interval[1] < outcomes.auc(probability) - 0.03
+    return _is_clear(probability, outcomes) and not refuted
 
 
-def _is_clear(margins: Floats, outcomes: Outcomes) -> bool:
+def _is_clear(probability: Floats, outcomes: Outcomes) -> bool:
     """A higher bar than the test's, since validation also chose the model."""
-    constant = np.full(len(margins), outcomes.rate)
-    gain, error = outcomes.gain(expit(rescaled(margins, outcomes)), over=constant)
-    return gain > 2.5 * error and outcomes.auc(margins) >= 0.6
+    gain, error = outcomes.gain(probability, over=np.full(len(probability), outcomes.rate))
+    return gain > 2.5 * error and outcomes.auc(probability) >= 0.6
 
 
 def _strength(auc: float) -> Signal:
