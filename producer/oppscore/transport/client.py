@@ -10,6 +10,9 @@ from oppscore.base import UserError
 MAX_WRITE_BYTES = 8 << 20
 # A batch of many messages must fit a topic that has Kafka's default limit of 1 MiB.
 BATCH_BYTES = 512 << 10
+# How long a rebalance waits for a member. A broker that has crashed can come back believing in
+# members that are gone, and then only this ends the wait. It must outlast the slowest batch.
+REBALANCE_SECONDS = 60
 
 Partition = tuple[str, int]  # A topic, and a number within it.
 Offsets = dict[Partition, int]

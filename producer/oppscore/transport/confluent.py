@@ -12,6 +12,7 @@ from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from oppscore.transport.client import (
     BATCH_BYTES,
     MAX_WRITE_BYTES,
+    REBALANCE_SECONDS,
     Assignment,
     Keyed,
     Message,
@@ -141,6 +142,7 @@ class Member:
         self._assignment: Assignment | None = None
         options = {
             "partition.assignment.strategy": "range",
+            "max.poll.interval.ms": int(max(REBALANCE_SECONDS, settings.session_seconds) * 1000),
             "session.timeout.ms": int(settings.session_seconds * 1000),
             "heartbeat.interval.ms": int(settings.session_seconds * 100),
         }

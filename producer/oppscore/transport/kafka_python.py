@@ -16,6 +16,7 @@ from oppscore.base import UserError
 from oppscore.transport.batches import confirm, enqueue
 from oppscore.transport.client import (
     MAX_WRITE_BYTES,
+    REBALANCE_SECONDS,
     Assignment,
     Keyed,
     Message,
@@ -116,6 +117,7 @@ class Member(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
             settings,
             group_id=settings.prefix,
             partition_assignment_strategy=[RangePartitionAssignor],
+            max_poll_interval_ms=int(max(REBALANCE_SECONDS, settings.session_seconds) * 1000),
             session_timeout_ms=int(settings.session_seconds * 1000),
             heartbeat_interval_ms=int(settings.session_seconds * 100),
         )
