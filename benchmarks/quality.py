@@ -9,10 +9,11 @@ from pathlib import Path
 from benchmarks.learning import drivers, public, scale, simulated
 
 PARTS = {
+    # First, while this process is small: a child's peak memory starts from its parent's.
+    "scale": lambda _: scale.run(),
     "public": public.run,
     "drivers": lambda _: drivers.run(),
     "simulated": lambda _: simulated.run(),
-    "scale": lambda _: scale.run(),
 }
 
 

@@ -99,3 +99,8 @@ def test_a_history_of_stages_frees_only_its_own_fields(tmp_path):
     config = load_config(export(Simulation(2000, days=400, leaks=True), tmp_path, "table"))
     found = left_out(config, export_events(config))
     assert {name for name in found if "config" not in found[name]} == {"LossReason", "account.Type"}
+
+
+def test_an_account_that_winning_changes_is_caught_with_few_open_deals(tmp_path):
+    config = load_config(export(Simulation(500, days=400, leaks=True), tmp_path, "none"))
+    assert "account.Type" in left_out(config, export_events(config))

@@ -11,6 +11,7 @@ from benchmarks.learning.drivers import ablation, grade, on_flat_table
 from oppscore.base import UserError
 from oppscore.crm.schema import Schema
 from oppscore.crm.values import day_of
+from oppscore.simulation.crm import Simulation
 from oppscore.simulation.truth import Truth
 from oppscore.training.examples import examples_of
 from oppscore.training.metrics import auc
@@ -102,6 +103,11 @@ def test_with_no_signal_every_deal_gets_the_base_rate_and_no_drivers(dated):
     assert "signal is weak" in model.card.evidence["verdict"]
     assert probabilities == pytest.approx(model.sample.won.mean(), abs=0.03)
     assert not len(ranking.impacts)
+
+
+def test_a_small_crm_with_a_real_signal_is_not_given_the_base_rate():
+    crm = Simulation(deals=500, days=400)
+    assert learn(read_past(crm.schema, crm.events()), QUICK).study.verdict.learnt
 
 
 def test_duplicates_do_not_pass_for_signal():

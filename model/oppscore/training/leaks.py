@@ -64,6 +64,11 @@ class Mix(NamedTuple):
     def is_as_expected(self) -> bool:
         return abs(self.seen - self.expected) < SURE * self.error
 
+    @property
+    def leans(self) -> bool:
+        """Open deals are nearer to one outcome than to the mix, if only by chance."""
+        return not self.there + self.expected < 2 * self.seen < self.here + self.expected
+
     def objection(self) -> str | None:
         low, high = (end + FAR * (self.expected - end) for end in (self.there, self.here))
         if self.is_as_expected or low < self.seen < high:
@@ -105,7 +110,7 @@ class _Guard:
             yield self._gives_away(column, signs)
         yield self._follows_stage(column, signs)
         yield from (mix.objection() for mix in mixes)
-        if not comparable:
+        if not comparable or any(mix.leans for mix in mixes):
             yield self._never_wrong(column, signs)
 
     def _by_name(self, column: Column) -> str | None:
@@ -206,7 +211,7 @@ class _Guard:
         return Mix(won, here, there, expected, has[self._live].mean(), error)
 
     def _never_wrong(self, column: Column, signs: Any) -> str | None:
-        """With no open deals to vouch for it: a field, or a related record, that only one outcome
+        """Unless open deals vouch for it: a field, or a related record, that only one outcome
         ever fills or changes."""
         filled = self._table.known(column)
         for name, this, other in (("won", self._won, self._lost), ("lost", self._lost, self._won)):

@@ -62,7 +62,9 @@ def judge(trial: Trial, evidence: Evidence, recency: Recency | None) -> Verdict:
 
 
 def _has_learnt(trial: Trial, evidence: Evidence) -> bool:
-    if evidence.figures["base_rate"].gain_interval[0] > 0:
+    # On few deals, ranking shows a signal sooner than log loss does.
+    ranks = evidence.figures["model"].auc_interval[0] > 0.55
+    if ranks or evidence.figures["base_rate"].gain_interval[0] > 0:
         return True
     if trial.cut is None:
         return False
