@@ -17,7 +17,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.workload import NOW, Workload, write_project
-from oppscore.cli.config import load_config
+from oppscore.config import load_config
 from oppscore.crm.events import Event
 from oppscore.crm.intake import Intake
 from oppscore.crm.schema import DEAL

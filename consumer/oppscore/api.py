@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from oppscore.base import UserError
-from oppscore.cli.config import Config, load_config
+from oppscore.config import Config, load_config
 from oppscore.crm.schema import DEAL
 from oppscore.crm.store import Store
 from oppscore.crm.values import utc

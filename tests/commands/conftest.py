@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from oppscore.cli.config import load_config
+from oppscore.config import load_config
 from oppscore.exports.tables import export_events
 from oppscore.scoring.registry import Registry
 from oppscore.simulation.crm import Simulation

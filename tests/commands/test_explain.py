@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from oppscore.api import UserError, load
-from oppscore.cli.config import load_config
+from oppscore.config import load_config
 from oppscore.exports.tables import export_events
 from oppscore.scoring.registry import Registry
 from oppscore.simulation.truth import Truth

@@ -4,7 +4,7 @@ import json
 import pandas as pd
 import pytest
 
-from oppscore.cli.config import load_config
+from oppscore.config import load_config
 from oppscore.exports.tables import export_events
 from oppscore.scoring.registry import Registry
 from oppscore.scoring.score import Score

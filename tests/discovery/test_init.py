@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from oppscore.base import UserError
-from oppscore.cli.config import load_config
 from oppscore.cli.init import init
+from oppscore.config import load_config
 from oppscore.exports.tables import export_events
 from tests.discovery.folder import deals, write
 

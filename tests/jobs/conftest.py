@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from oppscore.cli.config import load_config
+from oppscore.config import load_config
 from tests.jobs import shifted
 
 

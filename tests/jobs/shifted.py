@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from oppscore.cli.config import load_config
+from oppscore.config import load_config
 from oppscore.crm.snapshots import Snapshots
 from oppscore.exports.tables import export_events
 from oppscore.jobs.retraining import Retraining

@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 from oppscore.base import UserError
 from oppscore.cli.app import app
-from oppscore.cli.config import load_config
+from oppscore.config import load_config
 from oppscore.crm.events import Event
 from oppscore.crm.store import Store
 from oppscore.discovery.outcome import Asked

@@ -1,11 +1,25 @@
 """The `oppscore` command. Each subcommand imports what it needs when it runs, so help is quick."""
 
 import sys
-from importlib import import_module
 
 import typer
 
+from oppscore.cli.consume import consume
+from oppscore.cli.dead_letters import dead_letters
+from oppscore.cli.demo import demo
+from oppscore.cli.explain import explain
+from oppscore.cli.forecast import forecast
+from oppscore.cli.init import init
+from oppscore.cli.models import models
 from oppscore.cli.options import say
+from oppscore.cli.produce import produce
+from oppscore.cli.retrain import retrain
+from oppscore.cli.score import score
+from oppscore.cli.simulate import simulate
+from oppscore.cli.snapshot import snapshot
+from oppscore.cli.stale import stale
+from oppscore.cli.train import train
+from oppscore.cli.watch import watch
 
 app = typer.Typer(
     help="Win probabilities for CRM opportunities, with their reasons, live from Kafka.",
@@ -15,37 +29,10 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-
-@app.callback()
-def _group() -> None:
-    pass
-
-
-for _name in [
-    "demo",
-    "init",
-    "train",
-    "score",
-    "explain",
-    "forecast",
-    "produce",
-    "consume",
-    "watch",
-    "dead_letters",
-    "stale",
-    "snapshot",
-    "retrain",
-    "models",
-    "simulate",
-]:
-    try:
-        _command = getattr(import_module(f"oppscore.cli.{_name}"), _name)
-    except ModuleNotFoundError:
-        continue
-    if isinstance(_command, typer.Typer):
-        app.add_typer(_command, name=_name.replace("_", "-"))
-    else:
-        app.command()(_command)
+for command in (demo, init, train, score, explain, forecast, produce, consume, watch, stale, snapshot, retrain, simulate):
+    app.command()(command)
+app.add_typer(dead_letters, name="dead-letters")
+app.add_typer(models, name="models")
 
 
 def main() -> None:

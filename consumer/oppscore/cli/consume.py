@@ -18,7 +18,7 @@ def consume(
     config: ConfigPath = DEFAULT_CONFIG,
 ) -> None:
     """Score the changes that arrive on Kafka, exactly once."""
-    from oppscore.cli.config import load_config
+    from oppscore.config import load_config
     from oppscore.scoring.registry import Registry
     from oppscore.stream.service import Service
     from oppscore.stream.setup import Setup

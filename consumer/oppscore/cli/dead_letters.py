@@ -20,7 +20,7 @@ def list_letters(
     """Print each dead letter that has not been replayed, as a line of JSON."""
     import json
 
-    from oppscore.cli.config import load_settings
+    from oppscore.config import load_settings
     from oppscore.stream.letters import unsettled
     from oppscore.transport.cluster import Cluster
 
@@ -43,7 +43,7 @@ def replay(
 ) -> None:
     """Publish the dead letters that the config now accepts. The rest stay listed."""
     from oppscore.base import UserError
-    from oppscore.cli.config import load_config
+    from oppscore.config import load_config
     from oppscore.stream.inbox import Inbox
     from oppscore.stream.letters import unsettled
     from oppscore.transport.cluster import Cluster

@@ -28,9 +28,9 @@ def demo(
 ) -> None:
     """Simulate a CRM, train on it, and show its scores change. It leaves nothing behind."""
     say(f"Simulating a CRM of {DEALS:,} deals, and training on its history...")
-    from oppscore.cli.config import load_settings
     from oppscore.cli.live import show
     from oppscore.cli.rehearsal import in_process, through_kafka
+    from oppscore.config import load_settings
     from oppscore.simulation.crm import Simulation
 
     crm = Simulation(DEALS, now=datetime.now(UTC).replace(microsecond=0))

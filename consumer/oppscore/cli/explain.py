@@ -27,8 +27,8 @@ def explain(
 ) -> None:
     """Show why a deal has its score, and what goes with a higher one."""
     from oppscore.base import UserError
-    from oppscore.cli.config import load_config
     from oppscore.cli.explanation import show
+    from oppscore.config import load_config
     from oppscore.crm.store import Store
     from oppscore.exports.tables import export_events
     from oppscore.scoring.registry import Registry

@@ -31,7 +31,7 @@ def forecast(
     """Forecast the wins and the amount that the open deals will bring within some days."""
     from rich.console import Console
 
-    from oppscore.cli.config import load_config
+    from oppscore.config import load_config
     from oppscore.exports.tables import export_events
     from oppscore.forecast.forecast import forecast
 

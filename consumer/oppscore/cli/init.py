@@ -66,7 +66,7 @@ def init(
 def _check(config: Path) -> None:
     """Read the files as every other command will, so that a fault shows now."""
     from oppscore.base import UserError
-    from oppscore.cli.config import load_config
+    from oppscore.config import load_config
     from oppscore.exports.tables import export_events
 
     try:

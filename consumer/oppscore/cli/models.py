@@ -67,7 +67,7 @@ _STATUS = {None: "unused", "promoted": "replaced", "restored": "replaced", "reje
 
 
 def _open(config: Path) -> tuple["Registry", "Schema"]:
-    from oppscore.cli.config import load_config
+    from oppscore.config import load_config
     from oppscore.scoring.registry import Registry
 
     settings = load_config(config)

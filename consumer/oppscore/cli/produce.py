@@ -36,7 +36,7 @@ def produce(
 ) -> None:
     """Publish the configured tables, or FILE, as events."""
     from oppscore.base import UserError
-    from oppscore.cli.config import Config, Settings, load_config, load_settings
+    from oppscore.config import Config, Settings, load_config, load_settings
     from oppscore.crm.files import holds_events
     from oppscore.sources.formats import file_source
     from oppscore.stream.message_file import MessageFile

@@ -11,7 +11,7 @@ import typer
 from oppscore.cli.options import DEFAULT_CONFIG, AsOf, ConfigPath, ExportedAt, say
 
 if TYPE_CHECKING:
-    from oppscore.cli.config import Config
+    from oppscore.config import Config
     from oppscore.crm.events import Event
     from oppscore.scoring.model import Model
 
@@ -32,7 +32,7 @@ def score(
 
     import orjson
 
-    from oppscore.cli.config import load_config
+    from oppscore.config import load_config
     from oppscore.scoring.registry import Registry
     from oppscore.scoring.writeback import write_csv
 

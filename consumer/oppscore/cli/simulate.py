@@ -113,7 +113,7 @@ def _prepare(
 
 @contextmanager
 def _destination(config: Path, bootstrap_servers: str | None) -> Iterator[Send]:
-    from oppscore.cli.config import load_settings
+    from oppscore.config import load_settings
     from oppscore.transport.cluster import Cluster
 
     # Made-up deals reach a broker only when this very command names one.

@@ -7,7 +7,7 @@ import typer
 from oppscore.cli.options import DEFAULT_CONFIG, AsOf, BootstrapServers, ConfigPath, say
 
 if TYPE_CHECKING:
-    from oppscore.cli.config import Config
+    from oppscore.config import Config
 
 
 def snapshot(
@@ -23,7 +23,7 @@ def snapshot(
     config: ConfigPath = DEFAULT_CONFIG,
 ) -> None:
     """Save the stream's state as Parquet, for later training, and print the file's path."""
-    from oppscore.cli.config import load_config
+    from oppscore.config import load_config
 
     settings = load_config(config, bootstrap_servers)
     if erase:

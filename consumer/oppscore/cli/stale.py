@@ -17,7 +17,7 @@ def stale(
     config: ConfigPath = DEFAULT_CONFIG,
 ) -> None:
     """List the deals that have a gap, as JSON lines. A fresh export mends them."""
-    from oppscore.cli.config import load_config
+    from oppscore.config import load_config
     from oppscore.crm.records import Record
     from oppscore.crm.schema import DEAL
     from oppscore.transport.cluster import Cluster

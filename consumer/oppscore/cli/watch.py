@@ -18,8 +18,8 @@ def watch(
     config: ConfigPath = DEFAULT_CONFIG,
 ) -> None:
     """Show live scores, the biggest movers and the large deals at risk."""
-    from oppscore.cli.config import load_settings
     from oppscore.cli.live import json_line, show, updates
+    from oppscore.config import load_settings
     from oppscore.transport.cluster import Cluster
 
     settings = load_settings(config, bootstrap_servers)

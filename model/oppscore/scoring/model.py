@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from hashlib import sha256
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -127,7 +128,7 @@ class Model:
             )
         ]
         bounds = ranking.bounds.tolist()
-        sides = [drivers[start:end] for start, end in zip(bounds, bounds[1:], strict=False)]
+        sides = [drivers[start:end] for start, end in pairwise(bounds)]
         return np.clip(probabilities.round(4), 0.0001, 0.9999).tolist(), sides
 
     def check(self, schema: Schema) -> None:
