@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from oppscore.cli.config import load_config
+from oppscore.config import load_config
 from oppscore.crm.schema import DEAL
 from oppscore.crm.store import Store
 from oppscore.crm.values import day_of

@@ -44,7 +44,7 @@ class Oppscore:
     @overload
     def score(self, deals: pd.DataFrame, as_of: datetime | None = None) -> pd.DataFrame: ...
     def score(self, deals: Any, as_of: datetime | None = None) -> Any:
-        """A `Score` for a deal's fields or its id; for a DataFrame, one row of scores for each row."""
+        """A `Score` for a deal's fields or its id; for a DataFrame, a row for each row."""
         if not isinstance(deals, pd.DataFrame):
             return Score(**next(self._offline.scores([self._deal(deals)], _clock(as_of))))
         scores = self._offline.scores(self._rows(deals), _clock(as_of))

@@ -77,7 +77,8 @@ def test_a_feed_of_whole_rows_does_not_flush_the_history():
 
 
 def test_state_of_format_1_opens_whole():
-    state = b'[1,{"Amount":2.0},[5.0],{"Amount":[6.0,1]},{"Amount":[[[6.0,1],2.0]]},false,[7.0],0,null,null]'
+    state = b'[1,{"Amount":2.0},[5.0],{"Amount":[6.0,1]},'
+    state += b'{"Amount":[[[6.0,1],2.0]]},false,[7.0],0,null,null]'
     record = Record.load(state)
     assert (record.fields, record.whole, record.gap) == ({"Amount": 2}, [5], [7])
     assert record.dump() == state

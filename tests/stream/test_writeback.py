@@ -1,4 +1,5 @@
 from io import StringIO
+from itertools import pairwise
 
 import orjson
 
@@ -32,7 +33,7 @@ def test_small_moves_add_up_from_the_last_value_written():
         writes += written(scorer, event("patch", "1", discount, Discount=discount))
     scores = [record["Win_Score__c"] for record in writes]
     assert 3 <= len(scores) <= 10
-    assert all(abs(after - before) >= 5 for before, after in zip(scores, scores[1:], strict=False))
+    assert all(abs(after - before) >= 5 for before, after in pairwise(scores))
 
 
 def test_a_closed_deal_s_score_is_cleared_once():

@@ -29,7 +29,21 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-for command in (demo, init, train, score, explain, forecast, produce, consume, watch, stale, snapshot, retrain, simulate):
+for command in (
+    demo,
+    init,
+    train,
+    score,
+    explain,
+    forecast,
+    produce,
+    consume,
+    watch,
+    stale,
+    snapshot,
+    retrain,
+    simulate,
+):
     app.command()(command)
 app.add_typer(dead_letters, name="dead-letters")
 app.add_typer(models, name="models")

@@ -35,13 +35,13 @@ def _parts(deal: Explanation) -> Iterator[RenderableType]:
         yield _UNSCORED[deal.status]
         return
     before = deal.what_if and deal.what_if.before
-    was = f" (from {before:.1%})" if before else ""
-    trend = "" if deal.trend == "new" else f", {deal.trend}"
-    yield f"Score {deal.score}, grade {deal.grade}{trend}: a {deal.probability:.1%} chance of a win{was}."
-    yield _text(
-        f"Past deals won {deal.base_rate:.0%} of the time. Model {deal.model}, as of {deal.as_of:%Y-%m-%d}.",
-        "dim",
+    chance = f"a {deal.probability:.1%} chance of a win" + (
+        f" (from {before:.1%})" if before else ""
     )
+    trend = "" if deal.trend == "new" else f", {deal.trend}"
+    yield f"Score {deal.score}, grade {deal.grade}{trend}: {chance}."
+    source = f"Model {deal.model}, as of {deal.as_of:%Y-%m-%d}."
+    yield _text(f"Past deals won {deal.base_rate:.0%} of the time. {source}", "dim")
     yield ""
     known = [group for group in deal.groups if group.values]
     if any(group.impact for group in known):

@@ -57,7 +57,7 @@ def score(
 
 def _of_table(
     config: "Config", model: "Model", file: Path | None, now: datetime, exported_at: datetime | None
-) -> Iterable[dict[str, Any]]:
+) -> Iterator[dict[str, Any]]:
     from oppscore.crm.store import Store
     from oppscore.exports.tables import export_events, file_events
     from oppscore.stream.offline import Offline, surroundings

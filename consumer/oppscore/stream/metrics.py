@@ -71,10 +71,10 @@ class Metrics(Collector):
         for run in inputs:
             self._latency.observe(max(0, time.time() - run.message(0).timestamp))
         if mail.letters and time.monotonic() > self._quiet_until:
-            self._quiet_until, last = time.monotonic() + _WARNING_SECONDS, mail.letters[-1]
+            self._quiet_until, letter = time.monotonic() + _WARNING_SECONDS, mail.letters[-1]
             so_far = self.totals["dead_letters"]
             log.warning(
-                "Dead letters so far: %d. The last, %s: %s", so_far, last.origin, last.reason
+                "Dead letters so far: %d. The last, %s: %s", so_far, letter.origin, letter.reason
             )
 
     def collect(self) -> Iterator[Metric]:

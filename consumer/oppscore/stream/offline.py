@@ -110,7 +110,8 @@ class Offline:
 
     def _explain(self, deal: Deal, now: datetime) -> Explanation:
         (id, record), today = deal, day_of(now)
-        score = next(self.scores([deal], now)) | {"cause": None}
+        score = next(self.scores([deal], now))
+        score["cause"] = None
         if score["status"] == "scored":
             score |= details(self._scorer, id, record, today)
             if record.memo and (trail := record.memo[TRAIL]):

@@ -16,8 +16,10 @@ from oppscore.scoring.scorer import Scorer, status_of
 from oppscore.scoring.settings import ScoringSettings, WritebackSettings
 from oppscore.stream.outbox import Outbox, Trigger
 
-CHUNK = 256  # Deals scored together: enough to share the fixed costs, few enough to stay in cache.
-LIVE_DEALS = 150_000
+# Deals scored together: enough to share the fixed costs, few enough to stay in cache.
+CHUNK = 512
+# Open deals that get edited stay parsed, up to this much state. Parsed, it is five times the size.
+LIVE_BYTES = 128 << 20
 
 _Work = tuple[str, list[Event], str | None]  # A deal, its events, and the table that it waits for.
 _Edit = tuple[str, str, Record, bytes, list[str]]  # Entity, id, record, its body, changed fields.
@@ -127,13 +129,13 @@ class Processor:
         triggers: list[Trigger] = []
         for id, events, table in work:
             deal = self._live.get(id) or self.store.get(DEAL, id) or Record()
-            edit = _, _, deal, _, changed = self._edit(DEAL, id, deal, events, results)
+            edit = _, _, deal, body, changed = self._edit(DEAL, id, deal, events, results)
             trigger = changed if changed or (events and not table) else table
             status = status_of(deal, self._schema)
             if status == "scored":
                 edits.append(edit)
                 triggers.append(trigger)
-                if events and len(self._live) < LIVE_DEALS:
+                if events and len(self._live) * len(body) < LIVE_BYTES:
                     self._live[id] = deal
                 continue
             self._live.pop(id, None)
@@ -157,7 +159,7 @@ class Processor:
         self, entity: str, id: str, record: Record, events: list[Event], results: Results
     ) -> _Edit:
         changed, follow_ups = self.store.change(entity, id, record, events)
-        body = record.body()  # Now, while the record is in the processor's cache.
+        body = record.body()  # Now, while the record is in the CPU's cache.
         if len(body) > MAX_RECORD_BYTES and events:
             self._live.pop(id, None)
             record = self.store.get(entity, id) or Record()

@@ -106,7 +106,7 @@ class Record:
             del seen[next((i for i in range(1, MAX_HISTORY) if seen[i][1] == seen[i - 1][1]), 0)]
 
     def hand_over(self, event: Event) -> list[Event]:
-        """What a merged record's successor must be sent: all that it knew, then each later event."""
+        """What a merged record's successor is sent: all that it knew, then each later event."""
         if self.merged_into is None:
             merging = event.op == "merge" and event.into and not self.deleted
             return list(self.events(event.entity, event.into or "")) if merging else []
@@ -142,7 +142,17 @@ class Record:
 
     def body(self) -> bytes:
         """The state up to its memo, which `sealed` adds once the deal is scored."""
-        parts = (FORMAT, self.fields, self.whole, self.patched, self.history, self.deleted, self.gap, self.read_at, self.merged_into)  # fmt: skip
+        parts = (
+            FORMAT,
+            self.fields,
+            self.whole,
+            self.patched,
+            self.history,
+            self.deleted,
+            self.gap,
+            self.read_at,
+            self.merged_into,
+        )
         return orjson.dumps(parts)[:-1]
 
     @classmethod

@@ -143,7 +143,7 @@ class Schema(Section):
         return joins
 
     def currency_table(self, entity: str) -> str | None:
-        """The table whose rows name a table's currency. Line items without one have their deal's."""
+        """The table whose rows name a table's currency. Line items may take their deal's."""
         table, join = self.tables[entity], self.joins.get(entity)
         if table.currency:
             return entity

@@ -90,7 +90,7 @@ class Store:
                 index.setdefault(new, set()).add(id)
 
     def look_up(self, entity: str, ids: Iterable[Any]) -> list[Fields | None]:
-        """The fields of the records that links point at. Many deals share them, so they stay parsed."""
+        """The fields of the records that links point at. Deals share them, so they stay parsed."""
         parsed = self._parsed[entity]
         return [
             (parsed.get(id) or self._parse(entity, id)) if type(id) is str else None for id in ids
@@ -143,7 +143,7 @@ class Store:
                     )
 
     def unmatched(self) -> dict[str, dict[str, int]]:
-        """For each link, as `table.field`: the ids that no record has, and how often each is used."""
+        """For each link, as `table.field`: the ids that no record has, with their counts."""
         found = {}
         for join in self.schema.joins.values():
             holder, target = (join.table, DEAL) if join.backward else (join.parent, join.table)

@@ -1,4 +1,4 @@
-"""Text as a bag of words, hashed to a fixed width. The hash is FNV-1a, the same in every process."""
+"""Text as a bag of words, hashed to a fixed width. The hash, FNV-1a, is the same everywhere."""
 
 import numpy as np
 from numpy.typing import NDArray

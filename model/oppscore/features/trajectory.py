@@ -16,7 +16,7 @@ def day(iso: str | None) -> int | None:
 
 
 def days_in_stage(seen: list[Observation], created: int | None, today: int) -> int | None:
-    """Unknown if the deal was already in this stage when first seen, some time after its creation."""
+    """Unknown if the deal was already in this stage when first seen, days after its creation."""
     if not seen or seen[-1][1] is None:
         return None
     first = len(seen) - 1

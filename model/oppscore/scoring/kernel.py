@@ -13,7 +13,7 @@ from oppscore.scoring import lanes
 from oppscore.scoring.lanes import LANES
 from oppscore.scoring.trees import MAX_LEAVES, Split, Trees
 
-_ROWS_AT_ONCE = 512  # They pass a block of trees together, while its masks are in cache.
+_ROWS_AT_ONCE = 1024  # They pass a block of trees together, while its masks are in cache.
 
 
 class Kernel:
@@ -44,7 +44,9 @@ class Kernel:
 
     def run(self, rows: Rows) -> tuple[NDArray[np.float64], NDArray[np.int32]]:
         """`margins`, and the bin of each entry, or -1 where no tree reads it."""
-        return _run(*rows, self._group_of, len(self._encoder.groups), *self._tables)
+        starts, features, values = rows
+        groups = len(self._encoder.groups)
+        return _run(starts, features, values, self._group_of, groups, *self._tables)
 
     def margins(self, rows: Rows) -> NDArray[np.float64]:
         """For each row, its margin without each group in turn, and last its margin as it is."""
@@ -53,7 +55,8 @@ class Kernel:
     def margins_by(self, rows: Rows, part_of_column: NDArray[np.int32]) -> NDArray[np.float64]:
         """The same for another division of the columns into parts, numbered from 0."""
         part_of = part_of_column.astype(np.int32)[self._encoder.column_of]
-        return _run(*rows, part_of, int(part_of_column.max(initial=-1)) + 1, *self._tables)[0]
+        parts = int(part_of_column.max(initial=-1)) + 1
+        return _run(rows.starts, rows.features, rows.values, part_of, parts, *self._tables)[0]
 
 
 def _bins(

@@ -4,13 +4,15 @@ They are plain LLVM vector operations, so they compile to whatever the processor
 AVX2, NEON or none. Arrays are addressed flat, by element.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, models, register_model
+from numba import extending, types
 
 LANES = 16
+
+intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
 _VECTOR = ir.VectorType(ir.IntType(64), LANES)
 
@@ -20,7 +22,9 @@ class _Masks(types.Type):  # type: ignore[misc]
         super().__init__(f"masks{LANES}")
 
 
-register_model(_Masks)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+extending.register_model(_Masks)(
+    lambda manager, kind: extending.models.PrimitiveModel(manager, kind, _VECTOR)
+)
 _MASKS = _Masks()
 
 

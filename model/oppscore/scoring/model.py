@@ -36,7 +36,8 @@ class Calibration(Section):
 
 @compiled
 def _sigmoid(margins: NDArray[np.float64], slope: float, intercept: float) -> NDArray[np.float64]:
-    return np.reciprocal(1 + np.exp(-slope * margins - intercept))
+    odds_against: NDArray[np.float64] = np.exp(-slope * margins - intercept)
+    return 1 / (1 + odds_against)
 
 
 class Card(Section):

@@ -32,9 +32,9 @@ class Peers:
             distances += self._distances(column, self._own(deal, column)[1])
         # Deals that are the very same need no others to make up the number.
         if np.count_nonzero(distances == 0) >= FEWEST:
-            return np.less_equal(distances, 0)
+            return distances <= 0
         count = min(max(FEWEST, round(SHARE * len(distances))), len(distances))
-        return np.less_equal(distances, np.partition(distances, count - 1)[count - 1])
+        return distances <= float(np.partition(distances, count - 1)[count - 1])
 
     def _distances(self, column: int, own: NDArray[np.float32]) -> NDArray[np.float64]:
         owners, values = self._entries[column]
@@ -51,9 +51,9 @@ class Peers:
             )
             return distances
         shared = np.bincount(owners, np.isin(values, own), self._sample.size)
-        return 1 - np.divide(
-            shared, np.bincount(owners, None, self._sample.size) + len(own) - shared
-        )
+        either = np.bincount(owners, None, self._sample.size) + len(own) - shared
+        distances += 1 - shared / either
+        return distances
 
     def _own(self, rows: Rows, column: int) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
         """A column's entries, in order of value: the row of each, and its number or code."""
