@@ -6,10 +6,11 @@ import pytest
 from pydantic import ValidationError
 
 from oppscore.base import UserError
-from oppscore.transport.client import OutageError
+from oppscore.transport.client import NoTransactionsError, OutageError
 from oppscore.transport.cluster import Cluster
 from oppscore.transport.settings import KafkaSettings
 from tests import broker
+from tests.broker_fixtures import require_jars
 from tests.service import harness
 
 
@@ -25,7 +26,7 @@ def secure(own_broker, **changes):
 
 @pytest.mark.broker
 @pytest.mark.parametrize(
-    ("client", "sasl"), zip(harness.CLIENTS, ["SCRAM-SHA-512", "PLAIN"], strict=True)
+    ("client", "sasl"), [*zip(harness.CLIENTS, ["SCRAM-SHA-512", "PLAIN"], strict=True)]
 )
 def test_deals_are_scored_over_sasl_with_tls(own_broker, tmp_path, client, sasl):
     settings = secure(own_broker, client=client, sasl=sasl)
@@ -51,6 +52,23 @@ def test_a_wrong_password_stops_the_scorer_and_is_not_printed(own_broker, tmp_pa
 def test_a_broker_that_no_trusted_authority_vouches_for_is_refused(own_broker):
     with pytest.raises(OutageError, match="CERTIFICATE_VERIFY_FAILED"):
         Cluster(secure(own_broker, ca_file=None, timeout_seconds=2))
+
+
+@pytest.mark.broker
+def test_a_broker_without_transactions_is_refused_with_the_remedy():
+    require_jars(broker.NEEDS)
+    # Kafka's default, which a single node cannot meet.
+    with broker.Broker(settings={"transaction.state.log.replication.factor": 3}) as lone:
+        settings = KafkaSettings(bootstrap_servers=lone.address, partitions=1)
+        with Cluster(settings) as cluster:
+            assert not any(cluster.lag(cluster.inputs([])).values())  # No group has run here.
+        for client in harness.CLIENTS:
+            impatient = settings.model_copy(update={"client": client, "timeout_seconds": 1})
+            with (
+                Cluster(impatient) as cluster,
+                pytest.raises(NoTransactionsError, match="lower transaction"),
+            ):
+                cluster.transactions("scorer")
 
 
 def test_a_broker_that_is_not_there_is_named():
