@@ -16,6 +16,8 @@ def moment(text: str) -> datetime:
         parsed = datetime.fromisoformat(text)
     except ValueError:
         raise typer.BadParameter("give a date as 2026-03-10 or 2026-03-10T14:05:09Z.") from None
+    if not 1970 <= parsed.year < 3000:  # Undated rows count as 1970.
+        raise typer.BadParameter("give a year from 1970 to 2999.")
     return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
 
 
