@@ -48,6 +48,12 @@ def test_movers_are_ranked_by_their_net_move_and_keep_its_main_cause():
     assert (down.score, round(down.change, 2), down.cause.fields) == (29, -0.21, ["Stage"])
 
 
+def test_a_new_deal_is_no_mover_for_its_account_turning_up():
+    joined = {"kind": "related", "table": "account"}
+    board = board_of(score("loaded", 0.9, change=0.4, trend="new", cause=joined))
+    assert board.movers(5) == []
+
+
 def test_deals_at_risk_are_doubtful_or_declining_and_ranked_by_what_they_may_lose():
     board = board_of(
         score("safe", 0.9, amount=9e6),

@@ -57,7 +57,9 @@ class Board:
         """Open deals by their net move in the recent scores, each with its largest step's cause."""
         steps: dict[str, list[Score]] = {}
         for score in self._recent:
-            if score.opportunity_id in self.open and score.probability is not None:
+            # A new deal's score shifts as its related records turn up, which is no move.
+            moving = score.probability is not None and score.trend != "new"
+            if moving and score.opportunity_id in self.open:
                 steps.setdefault(score.opportunity_id, []).append(score)
         net = {id: sum(step.change or 0 for step in scores) for id, scores in steps.items()}
         moved = [id for id, change in net.items() if abs(change) >= SMALLEST_MOVE]
