@@ -42,8 +42,8 @@ def judge(trial: Trial, evidence: Evidence, recency: Recency | None) -> Verdict:
         )
         return Verdict(_strength(auc), True, text)
     model = evidence.figures["model"]
-    low, high = model.auc_interval
-    measured = f"AUC {model.auc:.2f}, between {low:.2f} and {high:.2f}"
+    low, high = (f"{bound:.2f}" for bound in model.auc_interval)
+    measured = f"AUC {model.auc:.2f}" + (f", between {low} and {high}" if low != high else "")
     if not _has_learnt(trial, evidence):
         return Verdict(
             "weak",
