@@ -4,7 +4,7 @@ from oppscore.base import UserError
 from oppscore.transport.client import OutageError
 
 _LOGIN = "Check kafka.sasl, kafka.username and OPPSCORE_KAFKA__PASSWORD."
-_RIGHTS = "Grant the rights listed in docs/operations.md."
+_RIGHTS = "Grant the rights listed in docs/kafka.md."
 NEEDS_TRANSACTIONS = (
     "oppscore needs a broker with transactions (Kafka 2.5 or later). With fewer than three "
     "brokers, lower transaction.state.log.replication.factor and transaction.state.log.min.isr."
@@ -21,7 +21,7 @@ _REMEDIES = {
     34: _LOGIN,
     35: NEEDS_TRANSACTIONS,
     38: "Lower kafka.replicas.",
-    44: "Create the topic yourself, as docs/operations.md lists it.",
+    44: "Create the topic yourself, as docs/kafka.md lists it.",
     50: "Set kafka.transaction_seconds below the broker's transaction.max.timeout.ms.",
     53: _RIGHTS,
     58: _LOGIN,
