@@ -65,6 +65,7 @@ def test_a_what_if_on_a_related_record_leaves_it_as_it_was(api, id, crm):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
+        ([" "], "That is no deal: id"),
         (["nobody"], "no deal with the id 'nobody'"),
         (["{}", "--set", "Discont=5"], "The nearest is `Discount`"),
         (["{}", "--set", "Discount=lots"], "does not hold a finite number"),

@@ -4,6 +4,7 @@ import json
 import pandas as pd
 import pytest
 
+from oppscore.api import load
 from oppscore.config import load_config
 from oppscore.exports.tables import export_events
 from oppscore.scoring.registry import Registry
@@ -72,6 +73,21 @@ def test_events_are_applied_on_top_of_the_tables_for_the_deals_they_affect(oppsc
     moved = after[edited]["probability"] - before[edited]["probability"]
     assert after[edited]["change"] == pytest.approx(moved) != 0
     assert "dated 2099-01-01" in result.stderr
+
+
+def test_a_large_table_scored_on_several_cores_keeps_its_order(oppscore, monkeypatch):
+    alone = oppscore("score").stdout
+    monkeypatch.setattr("oppscore.cli.parallel.PART", 50)
+    assert oppscore("score").stdout == alone
+
+
+def test_a_table_read_straight_scores_as_it_does_through_the_store(oppscore, project):
+    config = project.with_name("no-history.toml")
+    config.write_text(project.read_text().partition("[[history]]")[0])
+    api = load(config)
+    assert not load_config(config).history
+    for id, score in list(scores(oppscore("score", "--config", config)).items())[:50]:
+        assert Score(**score) == api.score(id, Score(**score).as_of)
 
 
 def test_a_bad_line_is_named(oppscore, tmp_path):

@@ -71,6 +71,13 @@ def test_values_stored_before_their_field_was_declared_are_typed_on_reading():
     assert [facts[name] for name in fields] == [7, "true", None, None, ("a", "b")]
 
 
+def test_so_are_links_and_outcomes():
+    store = store_of(event("upsert", "7", entity="account", Staff=12))
+    store.put("opportunity", "1", Record({"Account": 7, "Stage": {"x": 1}}, [0]).dump())
+    assert facts_of(store, "1")["account.Staff"] == 12
+    assert SCHEMA.outcome.of(store.get("opportunity", "1").fields) is None
+
+
 def test_the_modified_time_is_no_feature():
     assert "Modified" not in facts_of(store_of(*LIFE), "1")
 

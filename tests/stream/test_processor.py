@@ -101,7 +101,8 @@ def test_a_gap_flags_the_score_until_a_whole_record_arrives():
 def test_a_related_change_rescores_the_open_deals_that_use_it(change):
     scorer = processor()
     first = published(scorer, account(5), deal(), deal("2", Account="B"), deal("3", Stage="Won"))
-    scores = published(scorer, change)
+    first |= published(scorer, day=61)
+    scores = published(scorer, change, day=61)
     assert list(scores) == ["1"]
     assert scores["1"]["cause"] == {"kind": "related", "table": change.entity}
     assert scores["1"]["change"] == round(scores["1"]["probability"] - first["1"]["probability"], 4)
@@ -153,7 +154,8 @@ def test_trend_looks_back_a_week_and_not_one_event():
 def test_a_deal_is_still_new_when_its_account_arrives_just_after_it():
     scorer = processor()
     published(scorer, deal())
-    assert published(scorer, account(990))["1"]["trend"] == "new"
+    assert published(scorer, account(990)) == published(processor(), account(990), deal())
+    assert published(scorer, account(5, day=1))["1"]["trend"] == "declining"
 
 
 def restored(scorer, *changed):

@@ -1,10 +1,9 @@
-from io import StringIO
 from itertools import pairwise
 
 import orjson
 
 from oppscore.scoring.settings import WritebackSettings
-from oppscore.scoring.writeback import write_csv
+from oppscore.scoring.writeback import csv_rows
 from tests.shop import NOW, event, processor, published
 
 SETTINGS = WritebackSettings(enabled=True, fields={"id": "Id", "score": "Win_Score__c"})
@@ -56,8 +55,5 @@ def test_the_envelope_describes_its_payload():
 
 
 def test_csv_cells_cannot_run_in_a_spreadsheet():
-    file = StringIO()
-    write_csv(
-        published(processor(), event("upsert", "=1+1", Stage="Open")).values(), SETTINGS, file
-    )
-    assert file.getvalue().splitlines()[1].startswith("'=1+1,")
+    scores = published(processor(), event("upsert", "=1+1", Stage="Open"))
+    assert csv_rows(scores.values(), SETTINGS).startswith(b"'=1+1,")

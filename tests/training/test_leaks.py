@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from oppscore.cli.config import load_config
+from oppscore.config import load_config
 from oppscore.exports.tables import export_events
 from oppscore.simulation.crm import Simulation
 from oppscore.simulation.exports import export

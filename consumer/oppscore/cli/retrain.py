@@ -32,7 +32,7 @@ def retrain(
 ) -> None:
     """Take a snapshot, train on the new outcomes, and promote the model if it is no worse."""
     from oppscore.base import UserError
-    from oppscore.cli.config import load_config
+    from oppscore.config import load_config
     from oppscore.crm.snapshots import Snapshots
     from oppscore.jobs.retraining import Retraining
     from oppscore.jobs.schedule import repeat

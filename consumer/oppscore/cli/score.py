@@ -1,19 +1,13 @@
 """`oppscore score`."""
 
 import sys
-from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
-from oppscore.cli.options import DEFAULT_CONFIG, AsOf, ConfigPath, ExportedAt, say
-
-if TYPE_CHECKING:
-    from oppscore.config import Config
-    from oppscore.crm.events import Event
-    from oppscore.scoring.model import Model
+from oppscore.cli.options import DEFAULT_CONFIG, AsOf, ConfigPath, ExportedAt
 
 
 def score(
@@ -32,88 +26,29 @@ def score(
 
     import orjson
 
+    from oppscore.cli.parallel import in_parts
+    from oppscore.cli.scoring import job
     from oppscore.config import load_config
+    from oppscore.scoring import writeback
     from oppscore.scoring.registry import Registry
-    from oppscore.scoring.writeback import write_csv
 
     settings = load_config(config)
     if drivers is not None:
         scoring = settings.scoring.model_copy(update={"drivers": drivers})
         settings = settings.model_copy(update={"scoring": scoring})
     model = Registry(settings.registry).load()
-    gc.disable()  # Scoring makes millions of small objects and no cycles.
-    now = as_of or datetime.now(UTC)
-    if file and file.suffix.lower() in (".jsonl", ".ndjson"):
-        scores = _after_events(settings, model, file, now, exported_at)
-    else:
-        scores = _of_table(settings, model, file, now, exported_at)
+    gc.set_threshold(500_000)  # Scoring makes millions of small objects and no cycles.
+    scores_of, size = job(settings, model, file, as_of or datetime.now(UTC), exported_at)
+
+    def render(part: slice) -> bytes:
+        if csv:
+            return writeback.csv_rows(scores_of(part), settings.writeback)
+        lines = bytearray()
+        for score in scores_of(part):
+            lines += orjson.dumps(score, option=orjson.OPT_UTC_Z | orjson.OPT_APPEND_NEWLINE)
+        return bytes(lines)
+
     if csv:
-        write_csv(scores, settings.writeback, sys.stdout)
-    else:
-        option = orjson.OPT_UTC_Z | orjson.OPT_APPEND_NEWLINE
-        sys.stdout.buffer.writelines(orjson.dumps(score, option=option) for score in scores)
-    gc.enable()
-
-
-def _of_table(
-    config: "Config", model: "Model", file: Path | None, now: datetime, exported_at: datetime | None
-) -> Iterator[dict[str, Any]]:
-    from oppscore.crm.store import Store
-    from oppscore.exports.tables import export_events, file_events
-    from oppscore.stream.offline import Offline, surroundings
-
-    offline = Offline(Store(config), model, config.scoring)
-    offline.store.apply_all(export_events(surroundings(config) if file else config, exported_at))
-    if file is None:
-        return offline.scores(offline.open_deals(), now)
-    rows = file_events(config, file, exported_at, model.deal_fields)
-    return offline.scores(map(offline.given, _latest(rows)), now)
-
-
-def _latest(rows: Iterable["Event"]) -> Iterable["Event"]:
-    """A table may list a deal twice, as it stood at two times."""
-    latest: dict[str, Event] = {}
-    for row in rows:
-        if row.time >= latest.setdefault(row.id, row).time:
-            latest[row.id] = row
-    return latest.values()
-
-
-def _after_events(
-    config: "Config", model: "Model", file: Path, now: datetime, exported_at: datetime | None
-) -> Iterator[dict[str, Any]]:
-    import orjson
-
-    from oppscore.crm.schema import DEAL
-    from oppscore.exports.tables import export_events
-    from oppscore.stream.processor import Processor
-    from oppscore.stream.replay import replay
-
-    events = list(_timely_events(config, file, now))
-    processor = Processor(config, model, config.scoring, config.writeback)
-    store = processor.store
-    store.apply_all(export_events(config, exported_at))
-    before = replay(processor, [], now)
-    after = replay(processor, events, now)
-    edited = dict.fromkeys(event.id for event in events if event.entity == DEAL)
-    related = {(event.entity, event.id) for event in events if event.entity != DEAL}
-    using = sorted({id for record in related for id in store.deals_using(*record)})
-    for id in edited | dict.fromkeys(using) | after:
-        if final := after.get(id, before.get(id)):
-            score = orjson.loads(final)
-            if id in edited or id in after or score["status"] == "scored":
-                yield score
-
-
-def _timely_events(config: "Config", file: Path, now: datetime) -> Iterator["Event"]:
-    """The file's events, less those that the stream would set aside as dated in the future."""
-    from oppscore.crm.events import BadEventError
-    from oppscore.crm.intake import Intake
-    from oppscore.exports.lines import line_events
-
-    intake, latest = Intake(config), max(now, datetime.now(UTC))
-    for event in line_events(config, file):
-        try:
-            yield intake.admit(event, latest)
-        except BadEventError as error:
-            say(f"{file}: left out an event for {event.entity} {event.id!r}. {error}")
+        sys.stdout.buffer.write(writeback.csv_header(settings.writeback))
+    sys.stdout.buffer.writelines(in_parts(render, size))
+    sys.stdout.flush()

@@ -13,7 +13,7 @@ def train(
     """Train a model on the configured exports, evaluate it, and put it in service."""
     import orjson
 
-    from oppscore.cli.config import load_config
+    from oppscore.config import load_config
 
     settings = load_config(config)
     with _progress() as progress:
@@ -53,13 +53,14 @@ def _progress() -> Iterator[Callable[[str], None]]:
 
 def _summarise(result: dict[str, Any]) -> None:
     deals, metrics, baselines = result["deals"], result["metrics"], result["baselines"]
+    logistic = baselines["logistic"]
     found = {n: why for n, why in result["left_out"].items() if not why.startswith("the config")}
     say(f"\n{result['verdict']}\n")
     say(
         f"Learnt from {deals['won']:,} won and {deals['lost']:,} lost deals. "
-        f"Log loss {metrics['log_loss']:.3f} (base rate {baselines['base_rate']['log_loss']:.3f}); "
-        f"{metrics['accuracy']:.1%} correct "
-        f"(logistic regression {baselines['logistic']['accuracy']:.1%})."
+        f"Log loss {metrics['log_loss']:.3f} (logistic regression {logistic['log_loss']:.3f}, "
+        f"base rate {baselines['base_rate']['log_loss']:.3f}); {metrics['accuracy']:.1%} correct "
+        f"(logistic regression {logistic['accuracy']:.1%})."
     )
     for name, why in found.items():
         say(f"Left out {name}: {why}.")

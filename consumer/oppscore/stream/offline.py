@@ -7,11 +7,13 @@ from difflib import get_close_matches
 from itertools import islice
 from typing import Any
 
-from oppscore.base import UserError
+from pydantic import ValidationError
+
+from oppscore.base import UserError, describe
 from oppscore.crm.events import UNDATED, Event
 from oppscore.crm.intake import Intake
 from oppscore.crm.records import Record
-from oppscore.crm.schema import DEAL, Schema
+from oppscore.crm.schema import DEAL
 from oppscore.crm.store import Store
 from oppscore.crm.values import day_of, label
 from oppscore.scoring.explanation import details
@@ -23,12 +25,6 @@ from oppscore.stream.outbox import TRAIL, trend
 from oppscore.stream.processor import CHUNK
 
 Deal = tuple[str, Record]
-
-
-def surroundings(schema: Schema) -> Schema:
-    """The schema less its table of deals, for loading only what other deals would be joined to."""
-    tables = schema.tables | {DEAL: schema.deal.model_copy(update={"file": None})}
-    return schema if schema.history else schema.model_copy(update={"tables": tables})
 
 
 class Offline:
@@ -46,11 +42,9 @@ class Offline:
             )
         return id, deal
 
-    def open_deals(self) -> Iterator[Deal]:
-        for id, state in self.store.states[DEAL].items():
-            deal = Record.load(state)
-            if status_of(deal, self.store.schema) in ("scored", "incomplete"):
-                yield id, deal
+    def if_open(self, deals: Iterable[Deal]) -> Iterator[Deal]:
+        schema = self.store.schema
+        return (deal for deal in deals if status_of(deal[1], schema) in ("scored", "incomplete"))
 
     def given(self, row: Event) -> Deal:
         """A row as a whole deal. It takes the place of a stored one, and keeps its history."""
@@ -63,7 +57,10 @@ class Offline:
         return row.id, deal
 
     def admit(self, entity: str, id: str, fields: Mapping[str, Any]) -> Event:
-        row = Event(entity=entity, id=id, op="upsert", time=UNDATED, fields=dict(fields))
+        try:
+            row = Event(entity=entity, id=id, op="upsert", time=UNDATED, fields=dict(fields))
+        except ValidationError as error:
+            raise UserError(f"That is no deal: {describe(error)}.") from None
         return self._intake.admit(row)
 
     def scores(self, deals: Iterable[Deal], now: datetime) -> Iterator[Draft]:

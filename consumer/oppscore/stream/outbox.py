@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 from zlib import crc32
 
 import orjson
@@ -22,8 +22,14 @@ PROBABILITY = 3
 TRAIL = 4  # The first probability and each day's last, as [day, probability], back to a week ago.
 WRITTEN = 5  # The score last written back.
 
-# What set a rescore off: the deal's fields that changed, a related table, or nothing known.
-Trigger = list[str] | str | None
+
+class Related(NamedTuple):
+    table: str
+    arrived: bool  # The record was not known before.
+
+
+# What set a rescore off: the deal's fields that changed, a related record, or nothing known.
+Trigger = list[str] | Related | None
 
 
 @dataclass
@@ -45,31 +51,27 @@ class Outbox:
         today, probability, model = self.today, score["probability"], score["model"]
         memo = deal.memo = deal.memo or [None, today, None, None, [], None]
         digest, day, last_model, before, trail, _ = memo
-        if probability is not None and trail:
-            # Records arrive in any order at first. A deal is no better for its account turning up.
-            if type(trigger) is not list and len(trail) == 1 and trail[0][0] == today:
-                trail[0][1] = probability
+        # Records arrive in any order at first. A deal is no better for its account turning up.
+        settling = type(trigger) is Related and trigger.arrived and trail == [[today, before]]
+        if probability is not None and settling:
+            trail.clear()
+        elif probability is not None and trail:
             score["trend"] = trend(trail, probability, today, self.scoring)
         score["as_of"] = self._as_of
-        score["change"] = before and probability and round(1e4 * (probability - before)) / 1e4
-        if digest is None:
+        score["change"] = None
+        if digest is None or (probability is not None and not trail):
             score["cause"] = {"kind": "new"}
-        elif type(trigger) is list:
-            score["cause"] = {"kind": "edit", "fields": trigger}
-        elif model != last_model:
-            score["cause"] = {"kind": "model"}
-        elif trigger is None and day != today:
-            score["cause"] = {"kind": "time"}
         else:
-            score["cause"] = {"kind": "related", "table": trigger}
+            score["change"] = before and probability and round(1e4 * (probability - before)) / 1e4
+            score["cause"] = _cause(trigger, model != last_model, day != today)
         message = orjson.dumps(score)
         # What follows these keys is no news. A new model has nothing to add about a closed deal.
         end = message.rindex(b'"model":' if probability is None else b'"as_of":')
         if (new_digest := crc32(message[:end])) != digest or probability != before:
             self.scores.append((id, memoryview(message).tobytes()))
             memo[: PROBABILITY + 1] = new_digest, today, model, probability
-            if probability is not None:
-                self._extend(trail, probability)
+        if probability is not None:
+            self._extend(trail, probability)
         if self.writeback.enabled:
             self._write_back(id, score, memo)
 
@@ -94,6 +96,16 @@ class Outbox:
         if writeback.is_material(score["score"], memo[WRITTEN], self.writeback):
             memo[WRITTEN] = score["score"]
             self.writebacks.append((id, writeback.message(score, self.writeback)))
+
+
+def _cause(trigger: Trigger, new_model: bool, new_day: bool) -> dict[str, Any]:
+    if isinstance(trigger, list) and (trigger or not (new_model or new_day)):
+        return {"kind": "edit", "fields": trigger}
+    if new_model:
+        return {"kind": "model"}
+    if isinstance(trigger, Related):
+        return {"kind": "related", "table": trigger.table}
+    return {"kind": "time"} if new_day else {"kind": "related"}
 
 
 def trend(trail: list[list[Any]], probability: float, today: int, settings: ScoringSettings) -> str:

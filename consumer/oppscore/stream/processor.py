@@ -1,7 +1,7 @@
 """The processor: events and a time in, scores and changed state out. It does no I/O."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import chain
@@ -14,14 +14,14 @@ from oppscore.crm.values import day_of
 from oppscore.scoring.model import Model
 from oppscore.scoring.scorer import Scorer, status_of
 from oppscore.scoring.settings import ScoringSettings, WritebackSettings
-from oppscore.stream.outbox import Outbox, Trigger
+from oppscore.stream.outbox import Outbox, Related, Trigger
 
 # Deals scored together: enough to share the fixed costs, few enough to stay in cache.
 CHUNK = 512
 # Open deals that get edited stay parsed, up to this much state. Parsed, it is five times the size.
 LIVE_BYTES = 128 << 20
 
-_Work = tuple[str, list[Event], str | None]  # A deal, its events, and the table that it waits for.
+_Work = tuple[str, list[Event], Related | None]  # A deal, its events, and why it was waiting.
 _Edit = tuple[str, str, Record, bytes, list[str]]  # Entity, id, record, its body, changed fields.
 
 
@@ -51,9 +51,9 @@ class Processor:
         self._scorer = Scorer(model, self.store, scoring)
         self._today: int | None = None
         self._live: dict[str, Record] = {}
-        # Deals to rescore, with the table that asked. The newest go first, so that a small
+        # Deals to rescore, with what asked for it. The newest go first, so that a small
         # account's change does not wait behind a large one's, or behind a sweep.
-        self._waiting: dict[str, str | None] = {}
+        self._waiting: dict[str, Related | None] = {}
 
     @property
     def model(self) -> Model:
@@ -80,7 +80,7 @@ class Processor:
             self._live.pop(id, None)
             self._waiting.setdefault(id)
         else:
-            before = self.store.deals_using(entity, id)
+            before = self._users(entity, id)
             self.store.put(entity, id, state)
             self._queue(entity, id, before)
 
@@ -111,15 +111,15 @@ class Processor:
             (id, changes, self._waiting.pop(id, None)) for id, changes in edits.items()
         ]
         for _ in range(min(backlog, len(self._waiting))):
-            id, table = self._waiting.popitem()
+            id, related_change = self._waiting.popitem()
             if id in self.store.states[DEAL]:
-                work.append((id, [], table))
+                work.append((id, [], related_change))
         for start in range(0, len(work), CHUNK):
             self._change_deals(work[start : start + CHUNK], outbox, results)
         return results
 
     def _change_related(self, entity: str, id: str, events: list[Event], results: Results) -> None:
-        before = self.store.deals_using(entity, id)
+        before = self._users(entity, id)
         record = self.store.get(entity, id) or Record()
         if self._save(self._edit(entity, id, record, events, results), results):
             self._queue(entity, id, before)
@@ -127,10 +127,10 @@ class Processor:
     def _change_deals(self, work: list[_Work], outbox: Outbox, results: Results) -> None:
         edits: list[_Edit] = []
         triggers: list[Trigger] = []
-        for id, events, table in work:
+        for id, events, related in work:
             deal = self._live.get(id) or self.store.get(DEAL, id) or Record()
             edit = _, _, deal, body, changed = self._edit(DEAL, id, deal, events, results)
-            trigger = changed if changed or (events and not table) else table
+            trigger = changed if changed or (events and not related) else related
             status = status_of(deal, self._schema)
             if status == "scored":
                 edits.append(edit)
@@ -200,11 +200,18 @@ class Processor:
         """Free a long-closed deal's memory. Its outcome moves to where training finds it."""
         if deal.whole is not None:
             results.retired.append((id, None if deal.deleted else self.store.states[DEAL][id]))
+        else:
+            results.scores.append((id, None))  # Its `incomplete` has nothing behind it any more.
         self.store.put(DEAL, id, None)
         results.states.append((DEAL, id, None))
 
-    def _queue(self, entity: str, id: str, before: Iterable[str]) -> None:
+    def _users(self, entity: str, id: str) -> Collection[str] | None:
+        """The deals that use a related record; None if it has yet to arrive."""
+        return self.store.deals_using(entity, id) if id in self.store.states[entity] else None
+
+    def _queue(self, entity: str, id: str, before: Collection[str] | None) -> None:
         """Queue the deals that used a related record before its change, and those that do now."""
-        for deal in {*before, *self.store.deals_using(entity, id)}:
+        change = Related(entity, arrived=before is None)
+        for deal in {*(before or ()), *self.store.deals_using(entity, id)}:
             self._waiting.pop(deal, None)
-            self._waiting[deal] = entity
+            self._waiting[deal] = change

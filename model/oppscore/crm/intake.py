@@ -1,7 +1,7 @@
 """The gate that every event passes: names and values are made canonical, or it is refused."""
 
 from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from oppscore.crm import values
@@ -45,11 +45,9 @@ class Intake:
             event.entity = entity
         if event.time.tzinfo is None:
             event.time = values.utc(event.time)
-        if now is not None and event.time - now > MAX_CLOCK_SKEW:
-            raise BadEventError(
-                f"The event is dated {event.time:%Y-%m-%d}, more than a day ahead. "
-                "Check the source's clock and its unit of time."
-            )
+        _check_time("The event", event.time, now)
+        if event.read_at:
+            _check_time("`read_at`", event.read_at.replace(tzinfo=event.read_at.tzinfo or UTC), now)
         if self._long_ids and len(event.id) == 15:
             event.id = long_salesforce_id(event.id)
         if event.fields is not None:
@@ -94,6 +92,18 @@ class Intake:
             return respell(parsed) if isinstance(parsed, str) else parsed
 
         return name, parse_and_respell if aliases or lengthen else parse, expected
+
+
+def _check_time(what: str, time: datetime, now: datetime | None) -> None:
+    if now is not None and time - now > MAX_CLOCK_SKEW:
+        fault = "more than a day ahead"
+    elif not 1 < time.year < 9999:  # In another zone, these years leave the calendar.
+        fault = "at the end of the calendar"
+    else:
+        return
+    raise BadEventError(
+        f"{what} is dated {time.date()}, {fault}. Check the source's clock and its unit of time."
+    )
 
 
 def _read(fields: dict[str, Any], readers: dict[str, Reader]) -> dict[str, Any]:

@@ -77,7 +77,9 @@ class Outcome(Section):
 
     def of(self, fields: Mapping[str, Any]) -> Literal["won", "lost"] | None:
         for name, closes, status in self._rules:
-            if closes(fields.get(name)):
+            value = fields.get(name)
+            # It may have been stored, in any shape, before the config declared it.
+            if type(value) not in (dict, list) and closes(value):
                 return status
         return None
 

@@ -82,18 +82,18 @@ class Store:
     def _relink(self, entity: str, id: str, fields: Fields) -> None:
         stored = self.get(entity, id)
         for name, index in self._links[entity].items():
-            if stored and isinstance(old := stored.fields.get(name), str):
+            if stored and (old := _key(stored.fields.get(name))):
                 index[old].discard(id)
                 if not index[old]:
                     del index[old]
-            if isinstance(new := fields.get(name), str):
+            if new := _key(fields.get(name)):
                 index.setdefault(new, set()).add(id)
 
     def look_up(self, entity: str, ids: Iterable[Any]) -> list[Fields | None]:
         """The fields of the records that links point at. Deals share them, so they stay parsed."""
         parsed = self._parsed[entity]
         return [
-            (parsed.get(id) or self._parse(entity, id)) if type(id) is str else None for id in ids
+            (parsed.get(id) or self._parse(entity, id)) if id else None for id in map(_key, ids)
         ]
 
     def _parse(self, entity: str, id: str) -> Fields | None:
@@ -123,8 +123,8 @@ class Store:
         if join is None:
             return []
         if join.backward:
-            deal = (self.get(entity, id) or Record()).fields.get(join.field)
-            return self.deals_using(DEAL, deal) if isinstance(deal, str) else []
+            deal = _key((self.get(entity, id) or Record()).fields.get(join.field))
+            return self.deals_using(DEAL, deal) if deal else []
         names = (id, *self._absorbed[entity].get(id, ()))
         holders = [holder for name in names for holder in self._holders[entity].get(name, ())]
         if join.parent == DEAL:
@@ -151,3 +151,8 @@ class Store:
             if counts := {id: len(ids) for id, ids in index.items() if id not in known}:
                 found[f"{holder}.{join.field}"] = counts
         return found
+
+
+def _key(link: Any) -> str | None:
+    """A link that was stored before the config declared it may be a number, or no id at all."""
+    return link if type(link) is str else str(link) if type(link) is int else None

@@ -6,13 +6,15 @@ from datetime import datetime
 from itertools import chain
 from typing import Any
 
+import numpy as np
+
 from oppscore.base import UserError
 from oppscore.crm.events import UNDATED, BadEventError, Event
 from oppscore.crm.files import Dialect
 from oppscore.crm.intake import Intake
 from oppscore.crm.schema import DEAL, Field, Schema
 from oppscore.exports.cells import CellReader
-from oppscore.exports.sheet import CellError, Column, Sheet, bare
+from oppscore.exports.sheet import CellError, Column, Indices, Sheet, bare
 
 CHUNK_ROWS = 1_000
 
@@ -97,8 +99,9 @@ def times(column: Column) -> Column:
     return Column(values, column.codes)
 
 
-def rows_of(columns: Sequence[Column]) -> Iterator[tuple[Any, ...]]:
+def rows_of(columns: Sequence[Column], rows: Indices | None = None) -> Iterator[tuple[Any, ...]]:
     """Row by row, without ever holding every cell."""
-    starts = range(0, len(columns[0].codes), CHUNK_ROWS)
-    chunks = ([column.cells(slice(at, at + CHUNK_ROWS)) for column in columns] for at in starts)
+    rows = np.arange(len(columns[0].codes)) if rows is None else rows
+    starts = range(0, len(rows), CHUNK_ROWS)
+    chunks = ([column.cells(rows[at : at + CHUNK_ROWS]) for column in columns] for at in starts)
     return chain.from_iterable(zip(*chunk, strict=True) for chunk in chunks)

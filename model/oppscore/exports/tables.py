@@ -22,7 +22,7 @@ from oppscore.exports.fields import (
 )
 from oppscore.exports.formats import frame_sheet, open_sheet
 from oppscore.exports.history import history_events
-from oppscore.exports.sheet import CellError, Column, Sheet
+from oppscore.exports.sheet import CellError, Column, Indices, Sheet
 
 MAX_ID_LENGTH = 512
 
@@ -33,7 +33,7 @@ def export_events(schema: Schema, exported_at: datetime | None = None) -> Iterat
     The tables are all checked before the first event, so a bad one never leaves half a load.
     """
     tables = {
-        entity: _Rows(
+        entity: TableRows(
             schema,
             entity,
             _open(schema, entity, table.file),
@@ -63,9 +63,13 @@ def file_events(
     exported_at: datetime | None = None,
     needed: Collection[str] | None = None,
 ) -> Iterator[Event]:
+    return deal_rows(schema, path, needed).events(exported_at)
+
+
+def deal_rows(schema: Schema, path: Path, needed: Collection[str] | None) -> "TableRows":
     """One more table of deals. `needed` names the features to read, which it must have: by
     default all, though it may lack those that closing a deal fills in."""
-    return _more_deals(schema, _open(schema, DEAL, path), needed).events(exported_at)
+    return _more_deals(schema, _open(schema, DEAL, path), needed)
 
 
 def frame_events(
@@ -81,9 +85,10 @@ def _open(schema: Schema, entity: str, path: Path) -> Sheet:
     return open_sheet(path, table.dialect, expected)
 
 
-def _more_deals(schema: Schema, sheet: Sheet, needed: Collection[str] | None) -> "_Rows":
+def _more_deals(schema: Schema, sheet: Sheet, needed: Collection[str] | None) -> "TableRows":
     deal, roles, outcome = schema.deal, schema.roles, schema.outcome
-    read = deal.fields.keys() if needed is None else {*needed, *structural(schema, DEAL)}
+    links = (name for name, field in deal.fields.items() if field.to)
+    read = deal.fields.keys() if needed is None else {*needed, *links, *structural(schema, DEAL)}
     if needed is None:
         spared = {deal.modified, roles.name, roles.closed, roles.close_date, roles.probability}
         needed = depended_on(schema, DEAL) - spared
@@ -91,10 +96,10 @@ def _more_deals(schema: Schema, sheet: Sheet, needed: Collection[str] | None) ->
     # Numbered rows would be taken for the deals that other tables' rows point at.
     if any(join.backward for join in schema.joins.values()):
         wanted.add(deal.id)
-    return _Rows(schema, DEAL, sheet, set(filter(None, wanted)), read)
+    return TableRows(schema, DEAL, sheet, set(filter(None, wanted)), read)
 
 
-class _Rows:
+class TableRows:
     def __init__(
         self,
         schema: Schema,
@@ -125,19 +130,34 @@ class _Rows:
             self._ids = Column(list(map(str, range(1, len(sheet) + 1))), np.arange(len(sheet)))
 
     def events(
-        self, exported_at: datetime | None, last_change: Mapping[str, datetime] = {}
+        self,
+        exported_at: datetime | None,
+        last_change: Mapping[str, datetime] = {},
+        rows: Indices | None = None,
     ) -> Iterator[Event]:
         """An undated row follows its history. Otherwise its last values would seem its first."""
         names = list(self._columns)
         event = {"entity": self._entity, "op": "upsert", "read_at": exported_at}
         build = Event.__pydantic_validator__.validate_python
-        for row in rows_of([*self._columns.values(), self._ids, self._times]):
+        for row in rows_of([*self._columns.values(), self._ids, self._times], rows):
             time = row[-1] or exported_at or last_change.get(row[-2], UNDATED)
             upsert = build({**event, "id": row[-2], "time": time})
             fields = upsert.__dict__["fields"] = dict(zip(names, row, strict=False))
             if self._deleted and fold(label(fields.get(self._deleted) or "") or "") in YES:
                 upsert.op = "delete"
             yield upsert
+
+    def __len__(self) -> int:
+        return len(self._lines)
+
+    def latest(self) -> Indices:
+        """Each record's newest row. A table may list one twice, as it stood at two times."""
+        ids = self._ids.cells()
+        if len(set(ids)) == len(ids):
+            return np.arange(len(ids))
+        times = [time or UNDATED for time in self._times.cells()]
+        newest = {ids[row]: row for row in sorted(range(len(ids)), key=times.__getitem__)}
+        return np.array(sorted(newest.values()))
 
     def opened(self) -> dict[str, datetime | None]:
         created = self._columns.get(self._created or "")

@@ -2,8 +2,8 @@
 
 import csv
 from collections.abc import Iterable
-from itertools import chain, islice
-from typing import Any, TextIO
+from io import StringIO
+from typing import Any
 
 import orjson
 
@@ -43,12 +43,18 @@ def message(score: Draft, settings: WritebackSettings) -> bytes:
     return orjson.dumps({"schema": {"type": "struct", "fields": fields}, "payload": record})
 
 
-def write_csv(scores: Iterable[Draft], settings: WritebackSettings, file: TextIO) -> None:
-    writer = csv.writer(file, lineterminator="\n")
-    scores = iter(scores)
-    first = list(islice(scores, 1))  # A file that is refused must not leave a header behind.
-    writer.writerow(map(_inert, _names(settings)))
-    writer.writerows(map(_inert, flat(score, settings).values()) for score in chain(first, scores))
+def csv_header(settings: WritebackSettings) -> bytes:
+    return _csv([_names(settings)])
+
+
+def csv_rows(scores: Iterable[Draft], settings: WritebackSettings) -> bytes:
+    return _csv(flat(score, settings).values() for score in scores)
+
+
+def _csv(rows: Iterable[Iterable[Any]]) -> bytes:
+    text = StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_inert, row) for row in rows)
+    return text.getvalue().encode()
 
 
 def _inert(cell: Any) -> Any:
