@@ -21,6 +21,7 @@ from oppscore.transport.client import (
     Partition,
     Run,
 )
+from oppscore.transport.deadlines import commit_within
 from oppscore.transport.refusals import failure
 from oppscore.transport.settings import KafkaSettings
 
@@ -228,11 +229,15 @@ class Writer:
             self._producer.begin_transaction()
 
     def commit(self, offsets: Offsets, assignment: Assignment) -> None:
-        self.flush()
+        def finish() -> None:
+            producer.send_offsets_to_transaction(positions, assignment.proof, self._seconds)
+            producer.commit_transaction(self._seconds)
+
+        producer = self._producer  # A call that is left behind must keep it from being destroyed.
         positions = [TopicPartition(*at, offset) for at, offset in offsets.items()]
+        self.flush()
         with _translated("commit"):
-            self._producer.send_offsets_to_transaction(positions, assignment.proof, self._seconds)
-            self._producer.commit_transaction(self._seconds)
+            commit_within(self._seconds, finish)
 
     def close(self) -> None:
         self._producer.purge(blocking=False)

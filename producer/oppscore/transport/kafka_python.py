@@ -1,7 +1,6 @@
 """The default client: kafka-python."""
 
-import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from operator import itemgetter
@@ -21,10 +20,10 @@ from oppscore.transport.client import (
     Keyed,
     Message,
     Offsets,
-    OutageError,
     Partition,
     Run,
 )
+from oppscore.transport.deadlines import commit_within, in_background
 from oppscore.transport.fetches import CommittedRecords, Fetched, headers
 from oppscore.transport.refusals import failure
 from oppscore.transport.settings import KafkaSettings
@@ -140,7 +139,7 @@ class Member(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
         with translated("join the consumer group"):
             if not self._joining and coordinator.need_rejoin():
                 self._assignment = None
-                self._joining = _in_background(coordinator.ensure_active_group)
+                self._joining = in_background(coordinator.ensure_active_group)
             if self._joining:
                 if not wait([self._joining], seconds).done:
                     return None
@@ -213,9 +212,7 @@ class Writer:
         positions = {TopicPartition(*at): OffsetAndMetadata(n, "", -1) for at, n in offsets.items()}
         self.flush()
         with translated("commit"):
-            if not wait([finished := _in_background(finish)], self._seconds).done:
-                raise OutageError(f"Kafka did not confirm a commit within {self._seconds:g} s.")
-            finished.result()
+            commit_within(self._seconds, finish)
 
     def close(self) -> None:
         try:
@@ -223,19 +220,3 @@ class Writer:
         except errors.KafkaTimeoutError:
             # close() gives up at an undelivered record, and would leave its thread retrying.
             self._producer._sender.force_close()
-
-
-def _in_background(call: Callable[[], None]) -> Future[None]:
-    """For calls that have no timeout: they run on a thread that can be left behind."""
-    done: Future[None] = Future()
-
-    def run() -> None:
-        try:
-            call()
-        except Exception as error:
-            done.set_exception(error)
-        else:
-            done.set_result(None)
-
-    threading.Thread(target=run, daemon=True).start()
-    return done
