@@ -17,6 +17,7 @@ class Ranking(NamedTuple):
     """Deal `i`'s positive drivers lie between `bounds[2i]` and `bounds[2i + 1]`, and its negative
     ones from there to `bounds[2i + 2]`, each side largest first."""
 
+    probabilities: NDArray[np.float64]
     bounds: NDArray[np.int64]
     impacts: NDArray[np.float64]
     drivers: NDArray[np.int32]  # Four lists: deal, group, column to cite, second column or -1.
@@ -38,16 +39,25 @@ def typical_effects(kernel: Kernel, encoder: Encoder, sample: Rows) -> NDArray[n
 
 
 @compiled
+def sigmoid(margins: NDArray[np.float64], slope: float, intercept: float) -> NDArray[np.float64]:
+    odds_against: NDArray[np.float64] = np.exp(-slope * margins - intercept)
+    return 1 / (1 + odds_against)
+
+
+@compiled
 def rank(
-    probabilities: NDArray[np.float64],
+    margins: NDArray[np.float64],
     limit: int,
     starts: NDArray[np.int64],
     features: NDArray[np.int32],
     bins: NDArray[np.int32],
+    slope: float,
+    intercept: float,
     effects: NDArray[np.float64],
     column_of: NDArray[np.int32],
     group_of: NDArray[np.int32],
-) -> tuple[NDArray[np.int64], NDArray[np.float64], NDArray[np.int32]]:
+) -> tuple[NDArray[np.float64], NDArray[np.int64], NDArray[np.float64], NDArray[np.int32]]:
+    probabilities = sigmoid(margins, slope, intercept)
     deals, groups, columns = len(probabilities), probabilities.shape[1] - 1, len(group_of)
     bounds = np.zeros(2 * deals + 1, np.int64)
     impacts = np.empty(deals * groups)
@@ -83,4 +93,4 @@ def rank(
                 impacts[end], impact[top] = np.rint(impact[top] * 1e4) / 1e4, 0
                 end += 1
             bounds[2 * deal + side + 1] = end
-    return bounds, impacts[:end], drivers[:, :end]
+    return probabilities[:, groups], bounds, impacts[:end], drivers[:, :end]

@@ -177,6 +177,9 @@ def _add_leaves(
     scratch = np.empty((groups + 1) * LANES, np.uint64)
     for block in range(len(masks)):
         block_masks, block_leaves = masks[block], leaves[block]
+        if len(bins) > 2 * len(block_masks):  # Most will be read, and in order they come faster.
+            for start in range(0, block_masks.size, 8):
+                lanes.prefetch(block_masks, start)
         for row in range(size):
             once = twice = lanes.nothing()  # The leaves that one group, and two, have ruled out.
             for group in range(groups):

@@ -50,6 +50,20 @@ def store(_: Any, array: Any, _start: Any, _masks: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, _start: Any) -> Any:
+    """Ask for a cache line, to be read soon from the second-level cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        word, byte = ir.IntType(32), ir.IntType(8).as_pointer()
+        kind = ir.FunctionType(ir.VoidType(), [byte, word, word, word])
+        address = builder.bitcast(_address(context, builder, signature, arguments), byte)
+        function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+        builder.call(function, [address, word(0), word(2), word(1)])
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic
 def nothing(_: Any) -> Any:
     return _MASKS(), lambda *_: ir.Constant(_VECTOR, None)
 

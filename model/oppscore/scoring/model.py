@@ -13,11 +13,10 @@ from numpy.typing import NDArray
 
 from oppscore.base import Section, UserError
 from oppscore.crm.schema import DEAL, Schema
-from oppscore.features.compiled import compiled
 from oppscore.features.encoder import Encoder, Encoding, Rows
 from oppscore.features.facts import Facts
 from oppscore.features.phrases import phrasebook
-from oppscore.scoring.drivers import Ranking, rank, typical_effects
+from oppscore.scoring.drivers import Ranking, rank, sigmoid, typical_effects
 from oppscore.scoring.kernel import Kernel
 from oppscore.scoring.trees import Trees
 
@@ -31,13 +30,7 @@ class Calibration(Section):
     intercept: float = 0.0
 
     def __call__(self, margins: NDArray[np.float64]) -> NDArray[np.float64]:
-        return _sigmoid(margins, self.slope, self.intercept)
-
-
-@compiled
-def _sigmoid(margins: NDArray[np.float64], slope: float, intercept: float) -> NDArray[np.float64]:
-    odds_against: NDArray[np.float64] = np.exp(-slope * margins - intercept)
-    return 1 / (1 + odds_against)
+        return sigmoid(margins, self.slope, self.intercept)
 
 
 class Card(Section):
@@ -78,8 +71,17 @@ class Model:
         return Kernel(Trees.parse(self.booster), self.encoder)
 
     @cached_property
-    def _effects(self) -> NDArray[np.float64]:
-        return typical_effects(self.kernel, self.encoder, self.sample.rows)
+    def _ranking(self) -> tuple[float, float, Any, Any, Any]:
+        """The last arguments of `rank`, which are the same for every batch."""
+        encoder, calibration = self.encoder, self.card.calibration
+        effects = typical_effects(self.kernel, encoder, self.sample.rows)
+        return (
+            calibration.slope,
+            calibration.intercept,
+            effects,
+            encoder.column_of,
+            encoder.group_of,
+        )
 
     @cached_property
     def _phrasebooks(self) -> list[Callable[[Any], str]]:
@@ -96,25 +98,14 @@ class Model:
         """For each row, its probability without each group in turn, and last as it is."""
         return self.card.calibration(self.kernel.margins(rows))
 
-    def rank(self, rows: Rows, limit: int) -> tuple[NDArray[np.float64], Ranking]:
+    def rank(self, rows: Rows, limit: int) -> Ranking:
         """Each row's probability, and up to `limit` drivers on each side."""
         margins, bins = self.kernel.run(rows)
-        probabilities = self.card.calibration(margins)
-        ranked = rank(
-            probabilities,
-            limit,
-            rows.starts,
-            rows.features,
-            bins,
-            self._effects,
-            self.encoder.column_of,
-            self.encoder.group_of,
-        )
-        return probabilities[:, -1], Ranking(*ranked)
+        return Ranking(*rank(margins, limit, rows.starts, rows.features, bins, *self._ranking))
 
     def judge(self, facts: Facts, size: int, limit: int) -> tuple[list[float], list[Drivers]]:
         """Each deal's probability; and its positive then its negative drivers, deal after deal."""
-        probabilities, ranking = self.rank(self.encoder.encode(facts, size), limit)
+        ranking = self.rank(self.encoder.encode(facts, size), limit)
         groups, books = self.encoder.groups, self._phrasebooks
         drivers = [
             {
@@ -130,7 +121,7 @@ class Model:
         ]
         bounds = ranking.bounds.tolist()
         sides = [drivers[start:end] for start, end in pairwise(bounds)]
-        return np.clip(probabilities.round(4), 0.0001, 0.9999).tolist(), sides
+        return np.clip(ranking.probabilities.round(4), 0.0001, 0.9999).tolist(), sides
 
     def check(self, schema: Schema) -> None:
         """Refuse a config whose store would not hold what this model reads."""
