@@ -84,7 +84,7 @@ def says(process, words):
 
 def offline(store, model, config):
     scorer = Offline(store, model, config.scoring)
-    scores = scorer.scores(scorer.open_deals(), day(END))
+    scores = scorer.scores(scorer.if_open(map(scorer.stored, store.states[DEAL])), day(END))
     return {it["opportunity_id"]: (it["model"], it["probability"]) for it in scores}
 
 

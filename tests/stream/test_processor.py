@@ -176,6 +176,17 @@ def test_a_restore_publishes_only_what_a_crash_left_undone():
     assert list(published(restored(scorer))) == ["1"]
 
 
+def test_a_restored_state_replaces_the_deal_that_was_being_edited():
+    scorer, other = processor(), processor()
+    published(scorer, deal())
+    expected = published(other, deal(), event("patch", "1", 1, Demo=True), event("gap", "1", 2))
+    scorer.restore(DEAL, "1", other.store.states[DEAL]["1"])
+    assert published(scorer, event("upsert", "1", -1)) == {}
+    assert (
+        published(scorer, event("patch", "1", 3, Amount=1))["1"]["stale"] == expected["1"]["stale"]
+    )
+
+
 def test_closed_deals_leave_memory_after_the_horizon_and_keep_their_outcome():
     scorer = processor(horizon_days=30)
     published(

@@ -50,7 +50,7 @@ class Processor:
         self._schema, self._scoring, self._writeback = schema, scoring, writeback
         self._scorer = Scorer(model, self.store, scoring)
         self._today: int | None = None
-        self._live: dict[str, Record] = {}
+        self._live: dict[str, Record] = {}  # Always equal to their states in the store.
         # Deals to rescore, with what asked for it. The newest go first, so that a small
         # account's change does not wait behind a large one's, or behind a sweep.
         self._waiting: dict[str, Related | None] = {}
@@ -165,13 +165,9 @@ class Processor:
             record = self.store.get(entity, id) or Record()
             return self._edit(entity, id, record, self._fitting(record, events, results), results)
         results.follow_ups += follow_ups
-        return (
-            entity,
-            id,
-            record,
-            body,
-            changed if len(events) < 2 else list(dict.fromkeys(changed)),
-        )
+        if len(events) > 1:
+            changed = list(dict.fromkeys(changed))
+        return entity, id, record, body, changed
 
     def _fitting(self, record: Record, events: list[Event], results: Results) -> list[Event]:
         """Refuse the events that would make a record too large for its topic."""

@@ -13,6 +13,7 @@ from oppscore.scoring import lanes
 from oppscore.scoring.lanes import LANES
 from oppscore.scoring.trees import MAX_LEAVES, Split, Trees
 
+_LINE = 8  # Masks in a cache line.
 _ROWS_AT_ONCE = 1024  # They pass a block of trees together, while its masks are in cache.
 
 
@@ -90,7 +91,7 @@ def _masks(splits: list[Split], values: NDArray[np.float32], count: int) -> NDAr
 
 def _aligned(shape: tuple[int, int, int]) -> NDArray[np.uint64]:
     """Zeros that start on a cache line, so that no load straddles two."""
-    space = np.zeros(np.prod(shape) + 8, np.uint64)
+    space = np.zeros(np.prod(shape) + _LINE, np.uint64)
     return space[-space.ctypes.data % 64 // 8 :][: np.prod(shape)].reshape(shape)
 
 
@@ -177,9 +178,7 @@ def _add_leaves(
     scratch = np.empty((groups + 1) * LANES, np.uint64)
     for block in range(len(masks)):
         block_masks, block_leaves = masks[block], leaves[block]
-        if len(bins) > 2 * len(block_masks):  # Most will be read, and in order they come faster.
-            for start in range(0, block_masks.size, 8):
-                lanes.prefetch(block_masks, start)
+        _prefetch(masks, block, bins[: bounds[-1]])
         for row in range(size):
             once = twice = lanes.nothing()  # The leaves that one group, and two, have ruled out.
             for group in range(groups):
@@ -201,3 +200,16 @@ def _add_leaves(
                     leaf = lanes.lowest_bit(scratch[np.uint64(group * LANES + tree)])
                     total += block_leaves[np.uint64(tree * MAX_LEAVES) + leaf]
                 totals[row, group] += total
+
+
+@compiled
+def _prefetch(masks: NDArray[np.uint64], block: int, bins: NDArray[np.uint32]) -> None:
+    """Many rows read most of a block, which comes faster in order. Few rows ask a block ahead."""
+    block_size = masks.shape[1] * LANES
+    if len(bins) > 2 * masks.shape[1]:
+        for start in range(block * block_size, (block + 1) * block_size, _LINE):
+            lanes.prefetch(masks, start)
+    elif block + 1 < len(masks):
+        for bin in bins:
+            for start in range(0, LANES, _LINE):
+                lanes.prefetch(masks, (block + 1) * block_size + bin * LANES + start)
