@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/oppscore demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-compose: .venv/installed-dev
 	$(BIN)/pytest -m compose

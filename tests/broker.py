@@ -11,6 +11,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from filelock import FileLock
+
 POM = Path(__file__).parent / "kafka" / "pom.xml"
 CACHE = Path(__file__).parents[1] / ".cache"
 NEEDS = "Java 17 or later and Maven (on Debian: apt install default-jre-headless maven)"
@@ -133,14 +135,14 @@ def _jar_folder():
 
 def _jars():
     jars = _jar_folder()
-    if not jars.exists():
-        print("Fetching Apache Kafka with Maven.", file=sys.stderr)
-        CACHE.mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-            fetched = Path(scratch, "jars")
-            goal = ["dependency:copy-dependencies", f"-DoutputDirectory={fetched}"]
-            _run("mvn", "--batch-mode", "--quiet", "--file", POM, *goal)
-            with suppress(OSError):  # Another run got there first.
+    CACHE.mkdir(exist_ok=True)
+    with FileLock(CACHE / "kafka.lock"):
+        if not jars.exists():
+            print("Fetching Apache Kafka with Maven.", file=sys.stderr)
+            with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+                fetched = Path(scratch, "jars")
+                goal = ["dependency:copy-dependencies", f"-DoutputDirectory={fetched}"]
+                _run("mvn", "--batch-mode", "--quiet", "--file", POM, *goal)
                 fetched.rename(jars)
     return jars
 

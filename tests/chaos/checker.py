@@ -46,10 +46,14 @@ def _out_of_sequence(cluster):
     last, broken = {}, 0
     for message in cluster.read(cluster.topics.scores):
         score = json.loads(message.value) if message.value else {}
-        before, now = last.get(message.key), score.get("probability")
-        change = before and now and round(now - before, 4)
-        broken += score.get("change") != change
-        last[message.key] = now
+        previous = last.get(message.key, {})
+        before, now = previous.get("probability"), score.get("probability")
+        # While its related records arrive, a deal stays new and states no change.
+        if previous.get("trend") == "new" and score.get("cause") == {"kind": "new"}:
+            broken += score == previous
+        else:
+            broken += score.get("change") != (before and now and round(now - before, 4))
+        last[message.key] = score
     return broken
 
 

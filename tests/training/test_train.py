@@ -99,10 +99,10 @@ def test_with_no_signal_every_deal_gets_the_base_rate_and_no_drivers(dated):
     deals = Deals(count=500, strength=0)
     rows = deals.table(**noise(500, 12)) if dated else table(status(deals.wins) | noise(500, 12))
     model = train(*rows, THOROUGH)
-    probabilities, ranking = model.rank(model.sample.rows, 3)
+    ranking = model.rank(model.sample.rows, 3)
     assert "signal is weak" in model.card.evidence["verdict"]
     assert "between 0.50 and 0.50" not in model.card.evidence["verdict"]
-    assert probabilities == pytest.approx(model.sample.won.mean(), abs=0.03)
+    assert ranking.probabilities == pytest.approx(model.sample.won.mean(), abs=0.03)
     assert not len(ranking.impacts)
 
 
