@@ -1,4 +1,4 @@
-"""The faster client: confluent-kafka, which wraps librdkafka."""
+"""The second client: confluent-kafka, which wraps librdkafka."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
