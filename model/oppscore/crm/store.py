@@ -1,6 +1,7 @@
 """Every record in memory, and the indexes that lead from a related record back to its deals."""
 
 from collections.abc import Collection, Iterable, Iterator
+from itertools import islice
 from sys import intern
 from typing import Any
 
@@ -35,16 +36,25 @@ class Store:
         return None if state is None else Record.load(state)
 
     def apply(self, event: Event) -> Record:
-        entity, id = event.entity, event.id
-        record = self.get(entity, id) or Record()
-        changed, follow_ups = self.change(entity, id, record, [event])
-        self.save(entity, id, record, record.dump(), changed)
-        self.apply_all(follow_ups)
-        return record
+        return self._apply(event.entity, event.id, [event])
 
     def apply_all(self, events: Iterable[Event]) -> None:
-        for event in events:
-            self.apply(event)
+        """Events that are near each other share one parsing of their record."""
+        events = iter(events)
+        while batch := list(islice(events, 20_000)):
+            by_record: dict[tuple[str, str], list[Event]] = {}
+            for event in batch:
+                by_record.setdefault((event.entity, event.id), []).append(event)
+            for (entity, id), changes in by_record.items():
+                self._apply(entity, id, changes)
+
+    def _apply(self, entity: str, id: str, events: list[Event]) -> Record:
+        record = self.get(entity, id) or Record()
+        changed, follow_ups = self.change(entity, id, record, events)
+        self.save(entity, id, record, record.dump(), changed)
+        if follow_ups:
+            self.apply_all(follow_ups)
+        return record
 
     def change(
         self, entity: str, id: str, record: Record, events: Iterable[Event]
