@@ -66,10 +66,10 @@ def measure(encoder, step):
     message = raw(parts if encoder.format == "hubspot" else parts[0])
     schema = encoder.schema
     decode = decoder(Source(topic="raw", format=encoder.format, **encoder.options), schema)
-    admit = Intake(schema).admit
+    normalize = Intake(schema).normalize
     return (
         microseconds(lambda: decode(message)),
-        microseconds(lambda: [admit(event) for event in decode(message)]),
+        microseconds(lambda: [normalize(event) for event in decode(message)]),
     )
 
 

@@ -33,15 +33,15 @@ BIG_ACCOUNT = "A-0"  # It has a twentieth of the deals.
 
 def fill(cluster, config, model, deals, accounts):
     """Write the state. Deals are copies of a few, so every score is due, as after a promotion."""
-    processor, admit = (
+    processor, normalize = (
         Processor(config, model, config.scoring, config.writeback),
-        Intake(config).admit,
+        Intake(config).normalize,
     )
 
     def states(rows):
-        return processor.handle([admit(Event(**row)) for row in rows], NOW).states
+        return processor.handle([normalize(Event(**row)) for row in rows], NOW).states
 
-    places = cluster.placement(cluster.topics.related)
+    places = cluster.partitioner(cluster.topics.related)
     related = [(related_key(e, id), id, s) for e, id, s in states(Workload(0, accounts).load())]
     with closing(cluster.writer()) as writer:
         records = [(key, state) for key, _, state in related]

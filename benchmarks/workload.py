@@ -153,7 +153,7 @@ def write_project(folder: Path, trees=300, depth=6) -> Model:
 
 def facts(schema, columns, events):
     store, intake = Store(schema), Intake(schema)
-    store.apply_all(intake.admit(Event.parse(orjson.dumps(event))) for event in events)
+    store.apply_all(intake.normalize(Event.parse(orjson.dumps(event))) for event in events)
     ids = list(store.states[DEAL])
     return Batch(schema, store, ids, [store.get(DEAL, id) for id in ids], day_of(NOW)).facts(
         columns

@@ -80,7 +80,9 @@ _INTAKE = Intake(SCHEMA)
 
 def event(op, id, day=0, entity=DEAL, into=None, **fields):
     time = START + timedelta(days=day)
-    return _INTAKE.admit(Event(entity=entity, id=id, op=op, time=time, fields=fields, into=into))
+    return _INTAKE.normalize(
+        Event(entity=entity, id=id, op=op, time=time, fields=fields, into=into)
+    )
 
 
 def store_of(*events):

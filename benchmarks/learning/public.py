@@ -15,9 +15,9 @@ from sklearn.preprocessing import StandardScaler
 from oppscore.discovery.outcome import Asked
 from oppscore.discovery.survey import discover
 from oppscore.exports.tables import export_events
-from oppscore.training.choice import usable_columns
 from oppscore.training.examples import examples_of
-from oppscore.training.past import read_past
+from oppscore.training.feature_selection import usable_columns
+from oppscore.training.history import read_history
 from oppscore.training.settings import TrainingSettings
 from oppscore.training.train import learn
 
@@ -28,7 +28,7 @@ OUTCOMES = {
 
 
 def run(folder: Path) -> None:
-    print("| Set | " + " | ".join(["oppscore", *RIVALS]) + " |\n" + "|---" * 6 + "|")
+    print("| Set | " + " | ".join(["oppscore", *BASELINES]) + " |\n" + "|---" * 6 + "|")
     salvirt = load(folder, "salvirt")
     compare("salvirt, CV", salvirt, plain_folds)
     compare("salvirt, CV with duplicates together", salvirt, grouped_folds)
@@ -54,7 +54,7 @@ def load(folder, name, without=None):
     place = (folder / name).resolve()
     schema = discover([place], Path.cwd(), OUTCOMES.get(name, Asked())).schema
     schema.deal.fields.pop(without, None)
-    return read_past(schema, export_events(schema))
+    return read_history(schema, export_events(schema))
 
 
 def compare(title, past, splits) -> None:
@@ -63,12 +63,12 @@ def compare(title, past, splits) -> None:
     closed = examples.take(examples.ended)
     closed = closed.take(np.argsort(closed.table.ids.astype(int)))  # The order of the file.
     frame = pd.DataFrame({column.name: closed.table[column] for column in columns})
-    scores = {name: [] for name in ("oppscore", *RIVALS)}
+    scores = {name: [] for name in ("oppscore", *BASELINES)}
     for train, test in splits(frame, closed.won):
         held = closed.take(test)
         model = learn(past.without(held.table.ids.tolist()), TrainingSettings()).model
         said = {"oppscore": model.probabilities(held.rows_for(model))[:, -1]}
-        said |= {name: rival(frame, closed.won, train, test) for name, rival in RIVALS.items()}
+        said |= {name: rival(frame, closed.won, train, test) for name, rival in BASELINES.items()}
         for name, probability in said.items():
             scores[name].append([f(held.won, probability) for f in (roc_auc_score, log_loss)])
     cells = ["{:.3f} / {:.3f}".format(*np.mean(found, axis=0)) for found in scores.values()]
@@ -130,7 +130,7 @@ def _probability(model, inputs, won, train, test):
     return model.fit(inputs[train], won[train]).predict_proba(inputs[test])[:, 1]
 
 
-RIVALS = {
+BASELINES = {
     "Logistic": logistic,
     "LightGBM": lightgbm,
     "CatBoost": catboost,

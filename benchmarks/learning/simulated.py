@@ -17,8 +17,8 @@ from oppscore.features.facts import Batch
 from oppscore.simulation.crm import Simulation
 from oppscore.simulation.exports import export
 from oppscore.simulation.truth import Truth
+from oppscore.training.history import read_history
 from oppscore.training.metrics import Outcomes
-from oppscore.training.past import read_past
 from oppscore.training.settings import TrainingSettings
 from oppscore.training.train import learn
 
@@ -62,7 +62,7 @@ pipeline = cache(Pipeline)
 def past_from(crm: Simulation, history: str):
     with TemporaryDirectory() as folder:
         config = load_config(export(crm, Path(folder), history))
-        return read_past(config, export_events(config))
+        return read_history(config, export_events(config))
 
 
 @cache

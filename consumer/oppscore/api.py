@@ -83,7 +83,7 @@ class Oppscore:
     def _deal(self, deal: Mapping[str, Any] | str) -> Deal:
         if isinstance(deal, str):
             return self._offline.stored(deal)
-        row = self._offline.admit(
+        row = self._offline.normalize(
             DEAL, "new", {name: _plain(value) for name, value in deal.items()}
         )
         if deal and self._config.deal.fields.keys().isdisjoint(row.fields or ()):

@@ -58,7 +58,7 @@ def _out_of_sequence(cluster):
 
 
 def _handled_once(cluster):
-    places = cluster.placement(cluster.topics.changes)
+    places = cluster.partitioner(cluster.topics.changes)
     misplaced, forwarded, rubbish = Counter(), Counter(), Counter()
     for message in cluster.read(cluster.topics.changes):
         if message.key != FED.encode():

@@ -43,7 +43,9 @@ class Run:
         harness.write_config(self._folder, self._kafka)
         events = history(size, self._seed)
         with Cluster(self._kafka) as cluster:
-            pending = list(messages(events, cluster.placement(cluster.topics.changes), self._seed))
+            pending = list(
+                messages(events, cluster.partitioner(cluster.topics.changes), self._seed)
+            )
         with ThreadPoolExecutor(1) as pool:
             try:
                 feeding = pool.submit(self._feed, pending)

@@ -11,14 +11,14 @@ from oppscore.crm.schema import Schema
 from tests.shop import NOW, SCHEMA, START
 
 
-def admitted(**changes):
+def normalized(**changes):
     message = {"entity": "opportunity", "id": "1", "op": "patch", "time": START, "fields": {}}
-    return Intake(SCHEMA).admit(Event.parse(orjson.dumps(message | changes)), NOW)
+    return Intake(SCHEMA).normalize(Event.parse(orjson.dumps(message | changes)), NOW)
 
 
 def test_names_and_values_are_made_canonical():
     fields = {"AMOUNT": "48000.5", "close date": "2026-06-30", "Stage": 1.0, "Demo": True}
-    event = admitted(id=17, fields=fields | {"Tags": "b; a;b", "Notes": " ", "New": {"x": [1]}})
+    event = normalized(id=17, fields=fields | {"Tags": "b; a;b", "Notes": " ", "New": {"x": [1]}})
     assert event.id == "17"
     assert event.fields == {
         "Amount": 48000.5,
@@ -29,11 +29,11 @@ def test_names_and_values_are_made_canonical():
         "Notes": None,
         "New": {"x": [1]},
     }
-    assert admitted(entity="company").entity == "account"
+    assert normalized(entity="company").entity == "account"
 
 
 def test_a_time_without_a_zone_is_utc():
-    assert admitted(time="2026-01-01T00:00:00").time == START
+    assert normalized(time="2026-01-01T00:00:00").time == START
 
 
 def nested(depth):
@@ -66,7 +66,7 @@ def nested(depth):
 )
 def test_a_bad_event_is_refused_with_its_cause_and_without_its_values(changes, cause):
     with pytest.raises(BadEventError) as refusal:
-        admitted(**changes)
+        normalized(**changes)
     assert cause in str(refusal.value)
     assert "secret" not in str(refusal.value)
 

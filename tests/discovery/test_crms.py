@@ -10,9 +10,9 @@ def guid(n):
     return f"{n:08x}-aaaa-4bbb-8ccc-000000000001"
 
 
-def admitted(schema, entity, **fields):
+def normalized(schema, entity, **fields):
     event = Event(entity=entity, id="1", op="patch", time=UNDATED, fields=fields)
-    return Intake(schema).admit(event).fields
+    return Intake(schema).normalize(event).fields
 
 
 def first_deal(schema):
@@ -38,7 +38,7 @@ def test_a_salesforce_report(here):
     write("report2.csv", [{"Id": f"001Ab00000QrS{n}IAF", "Employees": n} for n in range(34, 74)])
     schema, notes = init(here)
     deal = first_deal(schema)
-    live = admitted(
+    live = normalized(
         schema, "Opportunity", StageName="Closed Won", Amount=1000, Probability=100, IsWon=True,
         CloseDate="2026-06-30", AccountId="001Ab00000QrS34IAF",
     )  # fmt: skip
@@ -75,14 +75,13 @@ def test_a_dynamics_export_to_excel(here):
     write("Active Accounts.csv", firms)
     schema, notes = init(here)
     deal = first_deal(schema)
-    live = admitted(
+    live = normalized(
         schema, "opportunity", statecode=1, opportunityratingcode=1, parentaccountid=guid(0)
     )
     assert (schema.crm, deal.id, deal.time.hour) == ("dynamics", guid(10), 14)
     assert live.items() <= deal.fields.items()
-    assert [schema.outcome.of(admitted(schema, "opportunity", statecode=n)) for n in range(3)] == [
-        None, "won", "lost",
-    ]  # fmt: skip
+    states = [normalized(schema, "opportunity", statecode=n) for n in range(3)]
+    assert list(map(schema.outcome.of, states)) == [None, "won", "lost"]
     assert (schema.roles.amount, schema.deal.currency) == ("estimatedvalue_base", None)
     assert not features(schema.deal) & {"statuscode", "estimatedvalue", "parentaccountid"}
     assert "`ownerid`, where the export has labels" in notes
@@ -96,7 +95,7 @@ def test_a_dynamics_export_by_logical_name(here):
     write("opportunity.csv", rows)
     write("account.csv", [{"accountid": guid(n), "industrycode": n % 5} for n in range(40)])
     schema, _ = init(here)
-    assert schema.outcome.of(admitted(schema, "opportunity", statecode=2)) == "lost"
+    assert schema.outcome.of(normalized(schema, "opportunity", statecode=2)) == "lost"
     assert schema.joins["account"].field == "parentaccountid"
     assert schema.tables["account"].fields["industrycode"].type == "category"
 
@@ -116,11 +115,11 @@ def test_a_hubspot_export(here):
     firms = [{"Record ID": 800 + n, "Annual Revenue": n} for n in range(40)]
     write("hubspot-crm-exports-all-companies-2026-03-10.csv", firms)
     schema, notes = init(here)
-    live = admitted(schema, "deal", dealstage="closedwon", amount="0", associatedcompanyid=800)
+    live = normalized(schema, "deal", dealstage="closedwon", amount="0", associatedcompanyid=800)
     assert live.items() <= first_deal(schema).fields.items()
     assert (schema.crm, schema.outcome.of(live)) == ("hubspot", "won")
     assert schema.joins["account"].field == "associatedcompanyid"
-    assert admitted(schema, "company", annualrevenue="5") == {"annualrevenue": 5}
+    assert normalized(schema, "company", annualrevenue="5") == {"annualrevenue": 5}
     assert "will send codes for `dealstage`" in notes
 
 

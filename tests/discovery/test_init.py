@@ -15,12 +15,12 @@ from tests.discovery.folder import deals, write
 def test_paths_work_from_the_configs_folder(here, capsys):
     write("deals.csv", deals())
     init([Path("deals.csv")], config=Path("conf/oppscore.toml"))
-    said = capsys.readouterr()
+    patterns = capsys.readouterr()
     assert 'file = "../deals.csv"' in Path("conf/oppscore.toml").read_text()
     assert len(list(export_events(load_config(Path("conf/oppscore.toml"))))) == 200
-    assert "50 won, 50 lost, 100 open" in said.err
-    assert said.err.endswith("run `oppscore train --config conf/oppscore.toml`.\n")
-    assert said.out == ""
+    assert "50 won, 50 lost, 100 open" in patterns.err
+    assert patterns.err.endswith("run `oppscore train --config conf/oppscore.toml`.\n")
+    assert patterns.out == ""
 
 
 def test_rows_marked_as_deleted_are_deletes(here):

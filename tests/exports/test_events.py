@@ -40,7 +40,7 @@ def test_rows_come_out_as_intake_would_admit_them(tmp_path):
     crm = schema(fields, {"file": path}, crm="salesforce")
     events = list(export_events(crm))
     assert (events[0].id, events[0].fields["Region"]) == ("006Ab00000XyZ12IAF", ["CH"])
-    assert events == [Intake(crm).admit(event.model_copy(deep=True)) for event in events]
+    assert events == [Intake(crm).normalize(event.model_copy(deep=True)) for event in events]
 
 
 def test_a_currency_without_a_rate_is_refused_with_its_row(tmp_path):

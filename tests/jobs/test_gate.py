@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from oppscore.jobs.gate import judge
+from oppscore.jobs.gate import compare
 from oppscore.training.metrics import Outcomes
 
 TRIALS = 200
@@ -17,7 +17,7 @@ def pass_rate(old, new, deals, rows=5):
         deal = np.arange(deals).repeat(rows)
         before, after = expit(old(truth, noise[0])), expit(new(truth, noise[1]))
         outcomes = Outcomes(won[deal], np.ones(len(deal)), deal)
-        passed += judge(outcomes, before[deal], after[deal], tolerance=0.01).passed
+        passed += compare(outcomes, before[deal], after[deal], tolerance=0.01).passed
     return passed / TRIALS
 
 
@@ -54,4 +54,4 @@ def test_a_model_without_signal_loses_even_to_one_that_is_backwards(spread):
 
 def test_deals_that_were_all_lost_show_nothing():
     lost = Outcomes(np.zeros(100, bool), np.ones(100), np.arange(100))
-    assert not judge(lost, np.full(100, 0.5), np.full(100, 0.01), 0.01).passed
+    assert not compare(lost, np.full(100, 0.5), np.full(100, 0.01), 0.01).passed

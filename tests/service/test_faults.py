@@ -37,7 +37,7 @@ def test_the_checker_catches_a_commit_made_in_two_parts(
 
     events = history(600, seed=1)
     changes = cluster.topics.changes
-    send(cluster, changes.name, *messages(events, cluster.placement(changes), seed=1))
+    send(cluster, changes.name, *messages(events, cluster.partitioner(changes), seed=1))
     monkeypatch.setattr(Cluster, "transactions", splitting(first, crash_once))
     drain(setup)
     assert findings <= set(check(cluster, events))

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from oppscore.crm.events import MAX_MESSAGE_BYTES, Event
 from oppscore.scoring.settings import WritebackSettings
 from oppscore.sources.settings import Source
-from oppscore.stream.letters import DeadLetter, unsettled
+from oppscore.stream.dead_letters import DeadLetter, unsettled
 from oppscore.transport.client import Message
 from oppscore.transport.cluster import Cluster
 from oppscore.transport.topics import Topic
@@ -56,7 +56,7 @@ def test_no_message_stops_a_partition(cluster, setup):
         "would pass the limit": patch(Third="x" * 900_000),
     }
     big = [patch(First="x" * 900_000), patch(Second="x" * 900_000)]
-    place = cluster.placement(cluster.topics.changes)["D0"]
+    place = cluster.partitioner(cluster.topics.changes)["D0"]
     values = [*big, *bad.values(), deals(1)[0].dump()]
     send(cluster, cluster.topics.changes.name, *[(place, "D0", value) for value in values])
 

@@ -149,7 +149,7 @@ def test_expired_input_is_reported_and_added_partitions_are_refused(cluster, set
     drain(setup)
     cluster.publish([shop.event("patch", "D0", day, Discount=day) for day in range(3)])
     changes = cluster.topics.changes
-    at = changes.name, cluster.placement(changes)["D0"]
+    at = changes.name, cluster.partitioner(changes)["D0"]
     with KafkaAdminClient(bootstrap_servers=setup.kafka.bootstrap_servers) as admin:
         admin.delete_records({TopicPartition(*at): cluster.admin.ends([at])[at] - 1})
         assert drain(setup).metrics.totals["events"] == 1

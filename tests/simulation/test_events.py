@@ -26,7 +26,7 @@ def test_a_seed_decides_everything():
 
 def test_events_are_canonical_and_cover_all_five_tables():
     intake = Intake(CRM.schema)
-    assert dumps(intake.admit(event.model_copy()) for event in EVENTS) == dumps(EVENTS)
+    assert dumps(intake.normalize(event.model_copy()) for event in EVENTS) == dumps(EVENTS)
     kinds = Counter((event.entity, event.op) for event in EVENTS)
     assert {entity for entity, _ in kinds} == CRM.schema.tables.keys()
     assert kinds["opportunity", "upsert"] == 400

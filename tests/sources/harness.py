@@ -44,5 +44,5 @@ def brief(events):
 def stored(format, schema, *messages, **options):
     store, intake = Store(schema), Intake(schema)
     for event in decode(format, *messages, schema=schema, **options):
-        store.apply(intake.admit(event))
+        store.apply(intake.normalize(event))
     return store

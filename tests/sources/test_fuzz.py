@@ -128,7 +128,7 @@ def survives(source, schema, messages):
     read, intake = decoder(source, schema), schema and Intake(schema)
     for message in messages:
         try:
-            events = [intake.admit(event) if intake else event for event in read(message)]
+            events = [intake.normalize(event) if intake else event for event in read(message)]
         except BadEventError:
             yield False
             continue
@@ -165,7 +165,7 @@ def test_mutated_message_yields_events_or_a_dead_letter(format, configured):
 def test_dead_letter_never_quotes_a_value(format, message):
     schema = SEEDS[format][0]
     with pytest.raises(BadEventError) as error:
-        list(map(Intake(schema).admit, decode(format, message, schema=schema)))
+        list(map(Intake(schema).normalize, decode(format, message, schema=schema)))
     assert "hunter2" not in str(error.value)
 
 

@@ -42,7 +42,7 @@ def essence(score):
 
 def final_scores(schema, events):
     processor = Processor(schema, model(), ScoringSettings(), WritebackSettings())
-    scores = replay(processor, map(Intake(schema).admit, events), CRM.now)
+    scores = replay(processor, map(Intake(schema).normalize, events), CRM.now)
     return {id: essence(score) for id, score in scores.items() if score}
 
 

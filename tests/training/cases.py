@@ -11,7 +11,7 @@ from oppscore.crm.schema import DEAL, Schema
 from oppscore.crm.store import Store
 from oppscore.features.facts import Batch
 from oppscore.simulation.crm import Simulation
-from oppscore.training.past import read_past
+from oppscore.training.history import read_history
 from oppscore.training.settings import QUICK
 from oppscore.training.train import learn
 
@@ -72,13 +72,13 @@ def crm_events():
 
 
 @cache
-def crm_past():
-    return read_past(CRM.schema, crm_events())
+def crm_history():
+    return read_history(CRM.schema, crm_events())
 
 
 @cache
 def crm_trained():
-    return learn(crm_past(), QUICK)
+    return learn(crm_history(), QUICK)
 
 
 def store_of(schema, events, until=None):

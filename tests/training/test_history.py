@@ -8,14 +8,14 @@ from oppscore.crm.schema import DEAL, Schema
 from oppscore.features.columns import offered_columns
 from oppscore.features.facts import Batch
 from oppscore.training.examples import examples_of
-from oppscore.training.lives import days, moment
-from oppscore.training.past import read_past
+from oppscore.training.history import read_history
+from oppscore.training.lifecycles import days, moment
 from oppscore.training.replay import Replay
 from tests.training.cases import (
     CRM,
     Deals,
     crm_events,
-    crm_past,
+    crm_history,
     crm_trained,
     on,
     served_rows,
@@ -28,7 +28,7 @@ def column(examples, name):
 
 
 def test_training_and_serving_build_identical_rows():
-    model, examples = crm_trained().model, crm_trained().study.examples
+    model, examples = crm_trained().model, crm_trained().result.examples
     times, counts = np.unique(examples.table.time, return_counts=True)
     for time in times[np.argsort(counts)[-3:]]:
         that_day = examples.take(examples.table.time == time)
@@ -40,7 +40,7 @@ def test_training_and_serving_build_identical_rows():
 
 
 def test_training_and_serving_agree_on_which_fields_are_empty():
-    latest, store = crm_past().latest, store_of(CRM.schema, crm_events())
+    latest, store = crm_history().latest, store_of(CRM.schema, crm_events())
     ids, columns = latest.ids.tolist(), [c for c in latest.columns if c.measure == "empty"]
     served = Batch(CRM.schema, store, ids, [store.get(DEAL, id) for id in ids], 0).facts(columns)
     assert [values.tolist() for values in latest.facts(columns)] == served
@@ -49,22 +49,22 @@ def test_training_and_serving_agree_on_which_fields_are_empty():
 
 def test_the_order_of_arrival_does_not_change_the_rows():
     events = crm_events()[:4000]
-    one, other = (read_past(CRM.schema, order).replayed for order in (events, events[::-1]))
+    one, other = (read_history(CRM.schema, order).replayed for order in (events, events[::-1]))
     assert len(one) > 300
     for name, values in one.values.items():
         np.testing.assert_array_equal(values, other.values[name])
 
 
 def test_a_deal_weighs_as_much_as_the_days_it_was_open():
-    past = crm_past()
+    past = crm_history()
     ids, deal = np.unique(past.replayed.ids, return_inverse=True)
     spans = [min(past.lives[id].closed, past.end) - past.lives[id].opened for id in ids]
     assert np.corrcoef(np.bincount(deal, past.replayed.weight), spans)[0, 1] > 0.99
 
 
 def test_the_test_comes_after_all_that_was_learnt_and_has_matured():
-    study = crm_trained().study
-    (fold,), examples, cut = study.trial.folds, study.examples, study.trial.cut
+    result = crm_trained().result
+    (fold,), examples, cut = result.holdout.folds, result.examples, result.holdout.cut
     assert (
         examples.closed[fold.train.origin].max()
         < cut
@@ -79,7 +79,7 @@ def test_weights_make_up_for_the_slow_losers_that_are_still_open():
     deals.opened = deals.opened * 0.4 + 360
     deals.open = deals.opened + deals.duration > 600
     deals.won, deals.lost = deals.wins & ~deals.open, ~deals.wins & ~deals.open
-    examples = examples_of(read_past(*deals.table()))
+    examples = examples_of(read_history(*deals.table()))
     assert examples.won[examples.ended].mean() > deals.wins.mean() + 0.025
     weighted = np.average(examples.won, weights=examples.weights())
     assert weighted == pytest.approx(deals.wins.mean(), abs=0.012)
@@ -129,7 +129,7 @@ def snapshots(days_back):
             times.append(time)
             yield time, store
 
-    return read_past(CRM.schema, export, stores())
+    return read_history(CRM.schema, export, stores())
 
 
 def test_snapshots_add_rows_as_deals_stood_and_the_export_still_counts():
@@ -137,7 +137,7 @@ def test_snapshots_add_rows_as_deals_stood_and_the_export_still_counts():
     examples = examples_of(past)
     closed, stage = examples.take(examples.ended), column(examples, "Stage")
     assert {id: life.won for id, life in past.lives.items()} == {
-        id: life.won for id, life in crm_past().lives.items()
+        id: life.won for id, life in crm_history().lives.items()
     }
     assert set(closed.table[stage][~closed.final]) == {
         "Qualify",
@@ -160,4 +160,6 @@ def test_snapshots_add_rows_as_deals_stood_and_the_export_still_counts():
 def test_snapshots_too_young_to_show_slow_deals_only_add_outcomes():
     examples = examples_of(snapshots(30))
     assert examples.final.all()
-    assert examples.ended.sum() == sum(life.won is not None for life in crm_past().lives.values())
+    assert examples.ended.sum() == sum(
+        life.won is not None for life in crm_history().lives.values()
+    )

@@ -5,14 +5,14 @@ from oppscore.config import load_config
 from oppscore.exports.tables import export_events
 from oppscore.simulation.crm import Simulation
 from oppscore.simulation.exports import export
-from oppscore.training.choice import usable_columns
 from oppscore.training.examples import examples_of
-from oppscore.training.past import read_past
-from tests.training.cases import Deals, crm_past, table
+from oppscore.training.feature_selection import usable_columns
+from oppscore.training.history import read_history
+from tests.training.cases import Deals, crm_history, table
 
 
 def left_out(schema, events):
-    past = read_past(schema, events)
+    past = read_history(schema, events)
     return usable_columns(past, examples_of(past))[1]
 
 
@@ -89,7 +89,7 @@ def test_with_no_open_deals_a_field_that_only_losers_fill_is_left_out():
 
 
 def test_an_event_log_makes_a_field_that_changes_at_the_close_safe_to_use():
-    past = crm_past()
+    past = crm_history()
     columns, found = usable_columns(past, examples_of(past))
     assert {"account.Type", "CloseDate", "Stage"} <= {column.source for column in columns}
     assert "LossReason" in found

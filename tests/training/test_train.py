@@ -14,8 +14,8 @@ from oppscore.crm.values import day_of
 from oppscore.simulation.crm import Simulation
 from oppscore.simulation.truth import Truth
 from oppscore.training.examples import examples_of
+from oppscore.training.history import read_history
 from oppscore.training.metrics import auc
-from oppscore.training.past import read_past
 from oppscore.training.settings import QUICK, TrainingSettings
 from oppscore.training.train import learn, train
 from tests.training.cases import (
@@ -54,14 +54,14 @@ def test_open_deals_are_scored_near_their_true_odds():
 
 
 def test_history_lets_the_model_be_compared_with_stage_and_seller_within_each_stage():
-    evidence = crm_trained().study.evidence
+    evidence = crm_trained().result.evidence
     assert set(evidence.by_stage) == {"Qualify", "Discover", "Propose", "Negotiate"}
     assert all(evidence.figures[rival].gain_interval[0] > 0 for rival in ("stage", "seller"))
 
 
 def test_the_sample_has_one_row_a_deal():
     trained = crm_trained()
-    assert trained.model.sample.rows.size == trained.study.counts["with_history"]
+    assert trained.model.sample.rows.size == trained.result.counts["with_history"]
     assert type(trained.model.card.crm) is Schema
 
 
@@ -108,7 +108,7 @@ def test_with_no_signal_every_deal_gets_the_base_rate_and_no_drivers(dated):
 
 def test_a_small_crm_with_a_real_signal_is_not_given_the_base_rate():
     crm = Simulation(deals=500, days=400)
-    assert learn(read_past(crm.schema, crm.events()), QUICK).study.verdict.learnt
+    assert learn(read_history(crm.schema, crm.events()), QUICK).result.verdict.learnt
 
 
 def test_duplicates_do_not_pass_for_signal():
@@ -133,13 +133,13 @@ def interacting():
     a, b, solo = random.choice([-1.0, 1.0], (3, 1200))
     won = random.logistic(size=1200) < 2 * a * b + b + solo
     rows = table(status(won) | {"a": a, "b": b, "solo": solo} | noise(1200, 8))
-    return rows, learn(read_past(*rows), THOROUGH)
+    return rows, learn(read_history(*rows), THOROUGH)
 
 
 def test_the_search_finds_an_interaction_and_weak_auc_flags_it():
-    study = interacting()[1].study
-    powers = {power.source: power for power in study.evidence.fields}
-    assert study.evidence.figures["logistic"].gain_interval[0] > 0.05
+    result = interacting()[1].result
+    powers = {power.source: power for power in result.evidence.fields}
+    assert result.evidence.figures["logistic"].gain_interval[0] > 0.05
     assert powers["solo"].weak_auc > 0.58
     assert powers["solo"].bits > 5 * powers["a"].bits
     assert powers["a"].weak_auc < powers["solo"].weak_auc
@@ -149,7 +149,7 @@ def test_the_search_finds_an_interaction_and_weak_auc_flags_it():
 
 def test_the_shortlist_cuts_noise_only_if_validation_is_better():
     trained = interacting()[1]
-    shortlist = trained.study.trial.tuning.shortlist
+    shortlist = trained.result.holdout.tuning.shortlist
     assert shortlist.proposed
     assert all(name.startswith("noise") for name in shortlist.proposed)
     read = {column.source for column in trained.model.card.columns}
@@ -168,7 +168,7 @@ def test_the_same_data_and_seed_give_the_same_model():
 def test_a_model_follows_a_change_in_what_wins_deals():
     deals = Deals(count=3000)
     deals.fit = np.where(deals.opened > 330, -deals.fit, deals.fit)
-    past = read_past(*deals.table())
+    past = read_history(*deals.table())
     model = learn(past, QUICK).model
     newest = examples_of(past).of([str(n) for n in range(2200, 3000)])
     assert "has changed" in model.card.evidence["verdict"]
@@ -212,7 +212,7 @@ def test_ragged_tables_give_a_model_and_a_report(seed, count, same_day, undated_
         "empty": [None] * count,
     }
     rows = table(columns, types={"tags": "list", "notes": "text"}, roles=DATED)
-    trained = learn(read_past(*rows), QUICK.model_copy(update={"max_trees": 20}))
+    trained = learn(read_history(*rows), QUICK.model_copy(update={"max_trees": 20}))
     said = trained.model.probabilities(trained.model.sample.rows)
     assert ((said > 0) & (said < 1)).all()
     assert not re.search(r"\b(nan|inf)\b", trained.report())

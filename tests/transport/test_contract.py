@@ -96,8 +96,8 @@ def test_a_header_name_that_is_not_utf8_stops_nothing(cluster):
     ends = cluster.admin.ends(cluster.partitions(cluster.topics.changes))
     with closing(cluster.reader()) as reader:
         reader.assign(dict.fromkeys(ends, 0))
-        (run,) = (run for runs in cluster.read_until(reader, ends) for run in runs)
-        assert {run.message(0).value for _ in range(50)} == {b"value"}
+        (batch,) = (batch for batches in cluster.read_until(reader, ends) for batch in batches)
+        assert {batch.message(0).value for _ in range(50)} == {b"value"}
 
 
 @pytest.mark.parametrize("compression", [None, "zstd"])
@@ -115,7 +115,7 @@ def test_what_one_client_writes_the_other_reads_from_any_offset(cluster, compres
             reader.assign({(topic.name, 0): start})
             found = []
             while reader.positions()[topic.name, 0] < len(records):
-                found += [it for run in reader.poll(1, 70) for it in run.messages()]
+                found += [it for batch in reader.poll(1, 70) for it in batch.messages()]
             assert [(it.key.decode(), it.value) for it in found] == records[start:]
 
 
@@ -161,7 +161,7 @@ def test_reading_waits_for_an_open_transaction_and_takes_it_in(cluster, opened):
     polls = cluster.read_until(reader, cluster.admin.ends(partitions))
     assert [next(polls) for _ in range(4)] == [[]] * 4
     writer.commit({min(assignment.partitions): 0}, assignment)
-    assert [run.values for runs in polls for run in runs] == [[b"1"]]
+    assert [batch.values for batches in polls for batch in batches] == [[b"1"]]
 
 
 def test_a_lapsed_assignment_cannot_commit(cluster, opened):

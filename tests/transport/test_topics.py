@@ -7,7 +7,7 @@ from kafka.partitioner import murmur2 as reference
 
 from oppscore.base import UserError
 from oppscore.transport.cluster import Cluster
-from oppscore.transport.placement import Placement, murmur2
+from oppscore.transport.partitioner import Partitioner, murmur2
 from oppscore.transport.topics import Topic, Topics
 
 
@@ -18,7 +18,7 @@ def test_murmur2_is_kafkas(key):
 
 def test_a_key_has_the_partition_that_java_gives_it():
     # Java's own test vector: murmur2("foobar") is -790332482.
-    assert Placement(1000)["foobar"] == (-790332482 & 0x7FFFFFFF) % 1000
+    assert Partitioner(1000)["foobar"] == (-790332482 & 0x7FFFFFFF) % 1000
 
 
 def test_the_default_names_are_the_contracts():
@@ -32,9 +32,11 @@ def test_new_topics_follow_an_existing_changes_topic(kafka_settings):
         topics = cluster.topics
         cluster.admin.create([Topic(topics.changes.name, {})], 2)
         cluster.prepare(*topics)
-        assert {layout.partitions for layout in cluster.layouts.values()} == {2}
+        assert {description.partitions for description in cluster.descriptions.values()} == {2}
         assert (
-            cluster.layout(topics.scores).policy == cluster.layout(topics.deals).policy == "compact"
+            cluster.description(topics.scores).policy
+            == cluster.description(topics.deals).policy
+            == "compact"
         )
 
 

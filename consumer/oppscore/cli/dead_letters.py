@@ -21,7 +21,7 @@ def list_letters(
     import json
 
     from oppscore.config import load_settings
-    from oppscore.stream.letters import unsettled
+    from oppscore.stream.dead_letters import unsettled
     from oppscore.transport.cluster import Cluster
 
     with Cluster(load_settings(config, bootstrap_servers).kafka) as cluster:
@@ -44,8 +44,8 @@ def replay(
     """Publish the dead letters that the config now accepts. The rest stay listed."""
     from oppscore.base import UserError
     from oppscore.config import load_config
-    from oppscore.stream.inbox import Inbox
-    from oppscore.stream.letters import unsettled
+    from oppscore.stream.dead_letters import unsettled
+    from oppscore.stream.router import Router
     from oppscore.transport.cluster import Cluster
 
     loaded, now = load_config(config, bootstrap_servers), datetime.now(UTC)
@@ -54,7 +54,7 @@ def replay(
         for unknown in set(origins or ()) - set(letters):
             raise UserError(f"There is no dead letter {unknown}. See `oppscore dead-letters list`.")
         chosen = [letters[origin] for origin in dict.fromkeys(origins or letters)]
-        faults = Inbox(cluster, loaded, loaded.sources).replay(chosen, max(now, as_of or now))
+        faults = Router(cluster, loaded, loaded.sources).replay(chosen, max(now, as_of or now))
     for origin, reason in faults.items():
         say(f"{origin}: {reason}")
     say(f"Replayed {len(chosen) - len(faults):,} dead letters.")

@@ -1,7 +1,7 @@
 """Numbers short enough for a narrow column."""
 
 
-def figure(number: float | None) -> str:
+def abbreviated(number: float | None) -> str:
     """Three significant figures at most: 950, 48.2k, 1.25M."""
     if number is None:
         return ""

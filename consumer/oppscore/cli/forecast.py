@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from oppscore.cli.figures import figure
+from oppscore.cli.figures import abbreviated
 from oppscore.cli.options import DEFAULT_CONFIG, AsOf, ConfigPath, ExportedAt, Json, printable, say
 
 if TYPE_CHECKING:
@@ -75,13 +75,17 @@ def _trials(backtest: "Backtest") -> "Table":
     table = _table("Back-test", "Forecast", "80% interval", "Actual", "Weighted pipeline")
     for trial in backtest.trials:
         if result := trial.amount if backtest.amount else trial.wins:
-            actual = figure(result.actual) + (" " if result.covered else "*")
-            table.add_row(str(trial.as_of), *_estimate(result), actual, figure(result.weighted))
+            actual = abbreviated(result.actual) + (" " if result.covered else "*")
+            table.add_row(
+                str(trial.as_of), *_estimate(result), actual, abbreviated(result.weighted)
+            )
     return table
 
 
 def _estimate(estimate: "Estimate") -> tuple[str, str]:
-    return figure(estimate.expected), f"{figure(estimate.low)} to {figure(estimate.high)}"
+    return abbreviated(
+        estimate.expected
+    ), f"{abbreviated(estimate.low)} to {abbreviated(estimate.high)}"
 
 
 def _verdict(backtest: "Backtest", summary: "Summary") -> str:

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from oppscore.base import describe
 from oppscore.cli.board import Board
-from oppscore.cli.figures import figure
+from oppscore.cli.figures import abbreviated
 from oppscore.cli.options import printable, say
 from oppscore.scoring.score import Cause, Driver, Score
 from oppscore.transport.client import Message
@@ -75,7 +75,7 @@ def line(id: str, score: Score | None) -> str:
     """One score as tab-separated columns."""
     cells = [id, "deleted"]
     if score is not None:
-        parts = _grade(score), _move(score), figure(score.amount), _cause(score.cause)
+        parts = _grade(score), _move(score), abbreviated(score.amount), _cause(score.cause)
         drivers = _driver(score.positive), _driver(score.negative)
         cells[1:] = [str(part).strip() for part in (*parts, *drivers)]
     return "\t".join(map(printable, cells))
@@ -113,7 +113,7 @@ def render(board: Board, title: str, height: int) -> Group:
 def _headline(board: Board, title: str) -> Text:
     facts = [f"{len(board.open):,} open"]
     if expected := board.expected:
-        facts.append(f"{figure(expected)} expected")
+        facts.append(f"{abbreviated(expected)} expected")
     facts += [f"{board.closed['won']:,} won", f"{board.closed['lost']:,} lost"]
     summary = ", ".join(facts) if board.seen else "waiting for scores"
     return Text.assemble(
@@ -138,7 +138,7 @@ def _table(name: str, *reasons: str) -> Table:
 
 def _lead(score: Score) -> tuple[Text, ...]:
     id = Text(printable(score.opportunity_id))
-    return id, _grade(score), _move(score), Text(figure(score.amount))
+    return id, _grade(score), _move(score), Text(abbreviated(score.amount))
 
 
 def _grade(score: Score) -> Text:

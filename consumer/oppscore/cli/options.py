@@ -10,7 +10,7 @@ import typer
 DEFAULT_CONFIG = Path("oppscore.toml")
 
 
-def moment(text: str) -> datetime:
+def parse_time(text: str) -> datetime:
     """An ISO 8601 date or time; UTC unless it names a zone."""
     try:
         parsed = datetime.fromisoformat(text)
@@ -30,12 +30,12 @@ BootstrapServers = Annotated[
 ]
 AsOf = Annotated[
     datetime | None,
-    typer.Option(parser=moment, metavar="DATE", help="Set the clock. It filters nothing."),
+    typer.Option(parser=parse_time, metavar="DATE", help="Set the clock. It filters nothing."),
 ]
 ExportedAt = Annotated[
     datetime | None,
     typer.Option(
-        parser=moment, metavar="DATE", help="The time of rows that have no modified time."
+        parser=parse_time, metavar="DATE", help="The time of rows that have no modified time."
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -23,7 +23,7 @@ from oppscore.stream.replay import replay
 from oppscore.stream.service import Service
 from oppscore.stream.settings import StreamSettings
 from oppscore.stream.setup import Setup
-from oppscore.training.past import past_of
+from oppscore.training.history import history_of
 from oppscore.training.replay import Replay
 from oppscore.training.settings import QUICK
 from oppscore.training.train import learn
@@ -81,7 +81,7 @@ def _prepare(crm: Simulation) -> tuple[Model, list[Event]]:
         if entity != DEAL or history.lives[id].won is None
         for event in Record.load(state).events(entity, id)
     ]
-    return learn(past_of(history), QUICK).model, present
+    return learn(history_of(history), QUICK).model, present
 
 
 @contextmanager

@@ -85,6 +85,6 @@ def _timely_events(config: Config, file: Path, now: datetime) -> Iterator[Event]
     intake, latest = Intake(config), max(now, datetime.now(UTC))
     for event in line_events(config, file):
         try:
-            yield intake.admit(event, latest)
+            yield intake.normalize(event, latest)
         except BadEventError as error:
             say(f"{file}: left out an event for {event.entity} {event.id!r}. {error}")

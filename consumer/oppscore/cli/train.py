@@ -21,13 +21,13 @@ def train(
         from oppscore.crm.snapshots import Snapshots
         from oppscore.exports.tables import export_events
         from oppscore.scoring.registry import Registry
-        from oppscore.training.past import read_past
+        from oppscore.training.history import read_history
         from oppscore.training.train import learn
 
         registry = Registry(settings.registry)
         snapshots = Snapshots(settings.snapshots.folder).stores(settings)
         events = export_events(settings, exported_at)
-        past = read_past(settings, events, snapshots, seed=settings.training.seed)
+        past = read_history(settings, events, snapshots, seed=settings.training.seed)
         trained = learn(past, settings.training, progress)
         model = trained.model
         registry.add(model, trained.report(settings.scoring.grades))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from oppscore.jobs.gate import SURE
 from oppscore.scoring.model import Model
 from oppscore.training.examples import Examples, examples_of
-from oppscore.training.past import Past
+from oppscore.training.history import TrainingHistory
 from oppscore.training.settings import TrainingSettings
 from oppscore.training.table import Floats
 from oppscore.training.train import Trained, learn
@@ -25,18 +25,21 @@ class Challenger(NamedTuple):
 
 
 def challenger(
-    past: Past, fresh: Collection[str], settings: TrainingSettings, tell: Callable[[str], None]
+    history: TrainingHistory,
+    fresh: Collection[str],
+    settings: TrainingSettings,
+    tell: Callable[[str], None],
 ) -> Challenger:
     """Hold the newest `fresh` deals out. The rest of them are its edge over the model in service.
 
     When what wins deals has changed, old deals teach the opposite of new ones, and a model of both
     knows nothing. So a shorter history is taken where it clearly does better.
     """
-    closed = _in_order_of_closing(past)
+    closed = _in_order_of_closing(history)
     judged = [id for id in closed if id in fresh][::-1][: min(len(fresh) // 2, MOST_HELD_OUT)]
-    test = examples_of(past).of(judged)
-    cut = min((_closed(past, id) for id in judged), default=inf)
-    before = _between(past.without(judged), -inf, cut)
+    test = examples_of(history).of(judged)
+    cut = min((_closed(history, id) for id in judged), default=inf)
+    before = _between(history.without(judged), -inf, cut)
     best = None
     for deals, window in _windows(before, settings):
         tell(f"Training on {deals:,} closed deals, with the newest {len(judged):,} held out.")
@@ -51,23 +54,25 @@ def predictions(model: Model, test: Examples) -> Floats:
     return model.probabilities(test.rows_for(model))[:, -1]
 
 
-def _windows(past: Past, settings: TrainingSettings) -> Iterator[tuple[int, Past]]:
-    closed = _in_order_of_closing(past)
-    yield len(closed), past
+def _windows(
+    history: TrainingHistory, settings: TrainingSettings
+) -> Iterator[tuple[int, TrainingHistory]]:
+    closed = _in_order_of_closing(history)
+    yield len(closed), history
     for count in (len(closed) // divisor for divisor in SHORTER):
-        won = sum(bool(past.lives[id].won) for id in closed[-count:])
+        won = sum(bool(history.lives[id].won) for id in closed[-count:])
         if count >= FEWEST_LEARNT and min(won, count - won) >= settings.min_outcomes:
-            start = _closed(past, closed[-count])
-            yield count, _between(past.without(closed[:-count]), start, inf)
+            start = _closed(history, closed[-count])
+            yield count, _between(history.without(closed[:-count]), start, inf)
 
 
-def _between(past: Past, start: float, end: float) -> Past:
+def _between(history: TrainingHistory, start: float, end: float) -> TrainingHistory:
     """Rows are cut by date. Cutting only by deal would leave, at each edge, just the slow ones."""
     replayed, snapped = (
         table.take((start <= table.time) & (table.time <= end))
-        for table in (past.replayed, past.snapped)
+        for table in (history.replayed, history.snapped)
     )
-    return replace(past, replayed=replayed, snapped=snapped, end=min(past.end, end))
+    return replace(history, replayed=replayed, snapped=snapped, end=min(history.end, end))
 
 
 def _clearly_beats(model: Model, other: Model, test: Examples) -> bool:
@@ -77,12 +82,12 @@ def _clearly_beats(model: Model, other: Model, test: Examples) -> bool:
     return gain > SURE * error
 
 
-def _in_order_of_closing(past: Past) -> list[str]:
-    closed = (id for id, life in past.lives.items() if life.won is not None)
-    return sorted(closed, key=lambda id: (_closed(past, id), id))
+def _in_order_of_closing(history: TrainingHistory) -> list[str]:
+    closed = (id for id, life in history.lives.items() if life.won is not None)
+    return sorted(closed, key=lambda id: (_closed(history, id), id))
 
 
-def _closed(past: Past, id: str) -> float:
+def _closed(history: TrainingHistory, id: str) -> float:
     """A deal with no date is taken to be the oldest."""
-    time = past.lives[id].closed
+    time = history.lives[id].closed
     return -inf if isnan(time) else time

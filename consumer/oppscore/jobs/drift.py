@@ -15,7 +15,7 @@ from oppscore.crm.records import Record
 from oppscore.crm.schema import DEAL
 from oppscore.crm.snapshots import Outcome, Snapshots
 from oppscore.crm.store import Store
-from oppscore.crm.values import day_of, fold
+from oppscore.crm.values import casefold, day_of
 from oppscore.features.encoder import Rows
 from oppscore.jobs.snapshot import weekly
 from oppscore.scoring.model import Model
@@ -100,13 +100,13 @@ def fill_changes(model: Model, store: Store, now: datetime) -> Iterator[str]:
         return
     ids, records = zip(*deals, strict=True)
     batch = Scorer(model, store, ScoringSettings()).batch(ids, records, day_of(now))
-    columns, past = model.card.columns, _as_when_open(model)
+    columns, history = model.card.columns, _as_when_open(model)
     rows = model.encoder.encode(batch.facts(columns), len(ids))
     changes = {}
     for column, then, today in zip(
-        columns, _filled(model, past), _filled(model, rows), strict=True
+        columns, _filled(model, history), _filled(model, rows), strict=True
     ):
-        error = sqrt(then * (1 - then) / past.size + today * (1 - today) / rows.size)
+        error = sqrt(then * (1 - then) / history.size + today * (1 - today) / rows.size)
         if column.measure not in _DERIVED and _stands_out(today - then, error):
             changes[column.source] = f"{today:.0%} of open deals, and was on {then:.0%}"
     yield from (f"`{name}` is filled on {change} in training." for name, change in changes.items())
@@ -116,9 +116,9 @@ def new_stages(model: Model, store: Store, exported: Store) -> Iterator[str]:
     """A model that does not read the stage is taken to know those of the exports' open deals."""
     name = store.schema.roles.stage or ""
     learnt = [s for column in model.card.columns if column.name == name for s in column.categories]
-    if known := set(map(fold, learnt or _stages(exported, name))):
+    if known := set(map(casefold, learnt or _stages(exported, name))):
         for stage, count in _stages(store, name).most_common():
-            if fold(stage) not in known:
+            if casefold(stage) not in known:
                 yield (
                     f"The stage `{stage[:80]}` is new, on {count:,} open deals. "
                     "If it closes a deal, add it under [outcome]."

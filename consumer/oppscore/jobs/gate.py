@@ -10,17 +10,17 @@ from oppscore.training.table import Floats
 SURE = 1.645  # Standard errors for 95% confidence on one side.
 
 
-class Verdict(NamedTuple):
+class Comparison(NamedTuple):
     passed: bool
     reason: str
     evidence: dict[str, float]
 
 
-def judge(rows: Outcomes, old: Floats, new: Floats, tolerance: float) -> Verdict:
+def compare(rows: Outcomes, old: Floats, new: Floats, tolerance: float) -> Comparison:
     """Each row is a deal on a day when it was open, with its probability from both models."""
     if not rows.fewest:
         reason = f"The {rows.deals:,} recent deals that can be judged all ended alike."
-        return Verdict(False, reason, {"deals": rows.deals})
+        return Comparison(False, reason, {"deals": rows.deals})
     constant = np.full(len(new), rows.rate)
     new_loss, old_loss, constant_loss = map(rows.log_loss, (new, old, constant))
     gain, error = rows.gain(new, over=old)
@@ -45,4 +45,4 @@ def judge(rows: Outcomes, old: Floats, new: Floats, tolerance: float) -> Verdict
         "log_loss_of_constant": constant_loss,
         "standard_error": error,
     }
-    return Verdict(not fault, reason, evidence)
+    return Comparison(not fault, reason, evidence)

@@ -12,13 +12,13 @@ from oppscore.crm.store import Store
 from oppscore.exports.tables import export_events
 from oppscore.jobs import drift
 from oppscore.jobs.candidates import challenger, predictions
-from oppscore.jobs.gate import judge
+from oppscore.jobs.gate import compare
 from oppscore.jobs.settings import RetrainSettings
 from oppscore.scoring.model import Model
 from oppscore.scoring.registry import Decision, OvertakenError, Registry
 from oppscore.scoring.scorer import status_of
 from oppscore.scoring.settings import ScoringSettings
-from oppscore.training.past import read_past
+from oppscore.training.history import read_history
 from oppscore.training.settings import TrainingSettings
 
 
@@ -88,12 +88,12 @@ class Retraining:
         self, old: Model, fresh: Collection[str], after: Decision, evidence: dict[str, Any]
     ) -> Result:
         events, stores = export_events(self.schema), self.snapshots.stores(self.schema)
-        past = read_past(
+        training_history = read_history(
             self.schema, events, stores, also=old.card.columns, seed=self.training.seed
         )
-        trained, deals, test = challenger(past, fresh, self.training, self.tell)
+        trained, deals, test = challenger(training_history, fresh, self.training, self.tell)
         new = trained.model
-        verdict = judge(
+        verdict = compare(
             test.outcomes, predictions(old, test), predictions(new, test), self.settings.tolerance
         )
         evidence |= verdict.evidence | {"against": old.id, "learnt_from": deals}

@@ -34,6 +34,6 @@ class MessageFile:
         for number, value in self._lines:
             try:
                 events = self._decode(_Line(value, now))
-                yield from list(map(self._intake.admit, events)) if self._intake else events
+                yield from list(map(self._intake.normalize, events)) if self._intake else events
             except BadEventError as error:
                 self.faults[number] = str(error)

@@ -11,9 +11,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from oppscore.crm.events import Event
-from oppscore.stream.inbox import Sorted
 from oppscore.stream.processor import Processor, Results
-from oppscore.transport.client import Offsets, Run
+from oppscore.stream.router import Routed
+from oppscore.transport.client import Offsets, RecordBatch
 
 log = logging.getLogger(__name__)
 
@@ -59,19 +59,21 @@ class Metrics(Collector):
         self.totals["restarts"] += 1
         self.processor, self.restored, self.heartbeat = None, False, time.monotonic()
 
-    def count(self, inputs: list[Run], events: list[Event], mail: Sorted, results: Results) -> None:
+    def count(
+        self, inputs: list[RecordBatch], events: list[Event], routed: Routed, results: Results
+    ) -> None:
         """Count a batch that has been committed."""
         self.totals["events"] += len(events) - len(results.refused)
         self.totals["scores"] += len(results.scores)
-        self.totals["forwarded"] += len(mail.forwards)
-        self.totals["dead_letters"] += len(mail.letters)
+        self.totals["forwarded"] += len(routed.forwards)
+        self.totals["dead_letters"] += len(routed.dead_letters)
         self._missing.update(results.missing)
         for table, last in {event.entity: event for event in events}.items():
             self._freshest[table] = max(last.time.timestamp(), self._freshest.get(table, 0))
-        for run in inputs:
-            self._latency.observe(max(0, time.time() - run.message(0).timestamp))
-        if mail.letters and time.monotonic() > self._quiet_until:
-            self._quiet_until, letter = time.monotonic() + _WARNING_SECONDS, mail.letters[-1]
+        for batch in inputs:
+            self._latency.observe(max(0, time.time() - batch.message(0).timestamp))
+        if routed.dead_letters and time.monotonic() > self._quiet_until:
+            self._quiet_until, letter = time.monotonic() + _WARNING_SECONDS, routed.dead_letters[-1]
             so_far = self.totals["dead_letters"]
             log.warning(
                 "Dead letters so far: %d. The last, %s: %s", so_far, letter.origin, letter.reason

@@ -34,7 +34,7 @@ class Offline:
         self._intake = Intake(store.schema)
 
     def stored(self, id: str) -> Deal:
-        id = self.admit(DEAL, id, {}).id
+        id = self.normalize(DEAL, id, {}).id
         deal = self.store.get(DEAL, id)
         if deal is None or deal.deleted:
             raise UserError(
@@ -56,12 +56,12 @@ class Offline:
         deal.apply(row, schema.tracked)
         return row.id, deal
 
-    def admit(self, entity: str, id: str, fields: Mapping[str, Any]) -> Event:
+    def normalize(self, entity: str, id: str, fields: Mapping[str, Any]) -> Event:
         try:
             row = Event(entity=entity, id=id, op="upsert", time=UNDATED, fields=dict(fields))
         except ValidationError as error:
             raise UserError(f"That is no deal: {describe(error)}.") from None
-        return self._intake.admit(row)
+        return self._intake.normalize(row)
 
     def scores(self, deals: Iterable[Deal], now: datetime) -> Iterator[Draft]:
         """The deals' scores in their order, as the stream would first publish them."""
@@ -121,7 +121,7 @@ class Offline:
         entity, _, field = name.partition(".")
         if entity not in tables or not field:
             entity, field = DEAL, name
-        fields = self.admit(entity, "what-if", {field: value}).fields or {}
+        fields = self.normalize(entity, "what-if", {field: value}).fields or {}
         if not fields.keys() <= tables[entity].fields.keys():
             names = [f if t == DEAL else f"{t}.{f}" for t in tables for f in tables[t].fields]
             nearest = get_close_matches(name, names, 1, cutoff=0)[0]

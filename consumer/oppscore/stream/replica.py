@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from oppscore.crm.schema import DEAL
 from oppscore.stream.processor import Processor
-from oppscore.transport.client import Offsets, Run
+from oppscore.transport.client import Offsets, RecordBatch
 from oppscore.transport.cluster import Cluster
 from oppscore.transport.state import states
 from oppscore.transport.topics import repartitioned
@@ -21,7 +21,7 @@ class Replica:
 
     def __init__(self, cluster: Cluster, processor: Processor) -> None:
         self._processor, self._topics = processor, cluster.topics
-        self._places = cluster.placement(cluster.topics.changes)
+        self._places = cluster.partitioner(cluster.topics.changes)
         self._owned: Collection[int] = ()
         # Memory holds everything before these offsets.
         self.positions: Offsets = dict.fromkeys(cluster.partitions(cluster.topics.related), 0)
@@ -40,11 +40,13 @@ class Replica:
         """The partitions that other instances write."""
         return {at: offset for at, offset in self.positions.items() if at[1] not in self._owned}
 
-    def load(self, run: Run) -> None:
-        records = list(states(run, self._topics, self._processor.store.schema))
-        if any(self._places.compute(id) != run.partition for _, id, _ in records[:_PLACES_CHECKED]):
-            raise repartitioned(f"Partitions were added to {run.topic}")
-        restore, places, number = self._processor.restore, self._places, run.partition
+    def load(self, batch: RecordBatch) -> None:
+        records = list(states(batch, self._topics, self._processor.store.schema))
+        if any(
+            self._places.compute(id) != batch.partition for _, id, _ in records[:_PLACES_CHECKED]
+        ):
+            raise repartitioned(f"Partitions were added to {batch.topic}")
+        restore, places, number = self._processor.restore, self._places, batch.partition
         for entity, id, state in records:
             restore(entity, id, state)
             places[id] = number  # Saves hashing it later.

@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 from itertools import cycle
 
 from oppscore.crm.schema import DEAL
-from oppscore.stream.inbox import Inbox, Sorted
 from oppscore.stream.metrics import Metrics
 from oppscore.stream.processor import Processor, Results
 from oppscore.stream.replica import Replica
+from oppscore.stream.router import Routed, Router
 from oppscore.stream.setup import Setup
 from oppscore.transport.client import Assignment, Keyed, Offsets, Writer
 from oppscore.transport.cluster import Cluster, behind
@@ -36,7 +36,7 @@ class Session:
         self.processor = processor
         self._setup, self._cluster, self._metrics = setup, cluster, metrics
         self._topics = cluster.topics
-        self._inbox = Inbox(cluster, setup.schema, setup.sources)
+        self._router = Router(cluster, setup.schema, setup.sources)
         self._replica = Replica(cluster, processor)
         self._assignment: Assignment | None = None  # Set once its partitions are restored.
         self._committed: Offsets = {}
@@ -99,9 +99,9 @@ class Session:
                 return
         ends = self._cluster.admin.ends(self._replica.positions)
         self._reader.assign(self._replica.positions)
-        for runs in self._cluster.read_until(self._reader, ends):
-            for run in runs:
-                self._replica.load(run)
+        for batches in self._cluster.read_until(self._reader, ends):
+            for batch in batches:
+                self._replica.load(batch)
             self._replica.read_to(self._reader.positions())
             yield False
             if self._member.poll(0) is not assignment:
@@ -126,23 +126,23 @@ class Session:
         return {at: max(start, committed.get(at, 0)) for at, start in starts.items()}
 
     def _process(self, assignment: Assignment, patience: float) -> bool:
-        runs = self._reader.poll(0 if self.processor.waiting else patience, self._limit)
-        inputs = [run for run in runs if run.topic != self._topics.related.name]
-        for run in runs:
-            if run.topic == self._topics.related.name:
-                self._replica.load(run)
+        batches = self._reader.poll(0 if self.processor.waiting else patience, self._limit)
+        inputs = [batch for batch in batches if batch.topic != self._topics.related.name]
+        for batch in batches:
+            if batch.topic == self._topics.related.name:
+                self._replica.load(batch)
 
         now, as_of = datetime.now(UTC), self._setup.as_of
-        mail = self._inbox.sort(inputs, max(now, as_of or now))
-        events = mail.events()
+        routed = self._router.sort(inputs, max(now, as_of or now))
+        events = routed.events()
         results = self.processor.handle(events, as_of or now, self._setup.stream.background_batch)
-        self._inbox.take_back(mail, results)
+        self._router.route_results(routed, results)
 
-        self._commit(assignment, mail, results)
-        self._metrics.count(inputs, events, mail, results)
-        return not (runs or self.processor.waiting or results.states)
+        self._commit(assignment, routed, results)
+        self._metrics.count(inputs, events, routed, results)
+        return not (batches or self.processor.waiting or results.states)
 
-    def _commit(self, assignment: Assignment, mail: Sorted, results: Results) -> None:
+    def _commit(self, assignment: Assignment, routed: Routed, results: Results) -> None:
         positions = self._reader.positions()
         moved = {at: positions[at] for at, done in self._committed.items() if positions[at] != done}
         if not (moved or results.states or results.scores):
@@ -150,7 +150,7 @@ class Session:
         started, ends = time.monotonic(), self._metrics.state_ends
         writer = next(self._writers)
         writer.begin()
-        self._send(writer, mail, results)
+        self._send(writer, routed, results)
         # The group checks a transaction only through its offsets, so there is always one.
         writer.commit(moved or dict([min(self._committed.items())]), assignment)
         self._committed |= moved
@@ -158,19 +158,22 @@ class Session:
         self._replica.wrote_to(ends)
         self._pace(time.monotonic() - started)
 
-    def _send(self, writer: Writer, mail: Sorted, results: Results) -> None:
-        topics, places = self._topics, self._cluster.placement(self._topics.changes)
+    def _send(self, writer: Writer, routed: Routed, results: Results) -> None:
+        topics, places = self._topics, self._cluster.partitioner(self._topics.changes)
         outputs: list[tuple[Topic, Sequence[Keyed]]] = [
             (topics.scores, results.scores),
             (topics.deals, [(id, state) for entity, id, state in results.states if entity == DEAL]),
             (topics.outcomes, results.retired),
             (topics.writeback, results.writebacks),
-            (topics.changes, mail.forwards),
-            (topics.dead_letters, [(letter.origin, letter.dump()) for letter in mail.letters]),
+            (topics.changes, routed.forwards),
+            (
+                topics.dead_letters,
+                [(letter.origin, letter.dump()) for letter in routed.dead_letters],
+            ),
         ]
         for topic, records in outputs:
             if records:
-                writer.send(topic.name, records, self._cluster.placement(topic))
+                writer.send(topic.name, records, self._cluster.partitioner(topic))
         related = [(related_key(e, id), id, state) for e, id, state in results.states if e != DEAL]
         writer.send(
             topics.related.name,

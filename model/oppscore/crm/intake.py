@@ -8,7 +8,7 @@ from oppscore.crm import values
 from oppscore.crm.events import MAX_NESTING, BadEventError, Event
 from oppscore.crm.ids import long_salesforce_id
 from oppscore.crm.schema import Field, Schema, Table
-from oppscore.crm.values import fold
+from oppscore.crm.values import casefold
 
 # Wide enough for a source that labels local time as UTC.
 MAX_CLOCK_SKEW = timedelta(days=1)
@@ -20,22 +20,22 @@ Reader = tuple[str, Callable[[Any], Any], str]
 class Intake:
     def __init__(self, schema: Schema) -> None:
         self._long_ids = schema.crm == "salesforce"
-        self._currencies = {fold(code) for code in schema.rates}
+        self._currencies = {casefold(code) for code in schema.rates}
         self._tables = {
             spelling: (entity, table.currency, readers)
             for entity, table in schema.tables.items()
             for readers in [self._readers(table)]
             for name in (*table.names, entity)
-            for spelling in (name, fold(name))
+            for spelling in (name, casefold(name))
         }
         self._entities = ", ".join(schema.tables)
 
-    def admit(self, event: Event, now: datetime | None = None) -> Event:
+    def normalize(self, event: Event, now: datetime | None = None) -> Event:
         """Make the event canonical, in place. Admitting it again changes nothing.
 
         With `now`, an event from the future is refused: it would outrank every real change.
         """
-        table = self._tables.get(event.entity) or self._tables.get(fold(event.entity))
+        table = self._tables.get(event.entity) or self._tables.get(casefold(event.entity))
         if table is None:
             raise BadEventError(
                 f"The entity {event.entity!r} is not a configured table ({self._entities})."
@@ -61,7 +61,7 @@ class Intake:
         return event
 
     def _check_currency(self, field: str, code: Any) -> None:
-        if fold(str(code)) not in self._currencies:
+        if casefold(str(code)) not in self._currencies:
             raise BadEventError(
                 f"`{field}` names the currency {str(code)[:24]!r}, which has no rate. "
                 "Add it under [rates] in the config."
@@ -70,7 +70,7 @@ class Intake:
     def _readers(self, table: Table) -> dict[str, Reader]:
         readers = {name: self._reader(name, field) for name, field in table.fields.items()}
         spellings = {
-            fold(spelling): readers[name]
+            casefold(spelling): readers[name]
             for name, field in table.fields.items()
             for spelling in (field.column or name, name)
         }
@@ -78,11 +78,11 @@ class Intake:
 
     def _reader(self, name: str, field: Field) -> Reader:
         parse, expected = values.PARSERS[field.type]
-        aliases = {fold(code): meaning for code, meaning in field.aliases.items()}
+        aliases = {casefold(code): meaning for code, meaning in field.aliases.items()}
         lengthen = self._long_ids and field.type in ("id", "link")
 
         def respell(label: str) -> str:
-            label = aliases.get(fold(label), label)
+            label = aliases.get(casefold(label), label)
             return long_salesforce_id(label) if lengthen else label
 
         def parse_and_respell(value: Any) -> Any:
@@ -111,7 +111,7 @@ def _read(fields: dict[str, Any], readers: dict[str, Reader]) -> dict[str, Any]:
     for spelling, value in fields.items():
         name, parse, expected = (
             readers.get(spelling)
-            or readers.get(fold(spelling))
+            or readers.get(casefold(spelling))
             or (spelling, values.anything, f"a value nested at most {MAX_NESTING} deep")
         )
         try:

@@ -10,7 +10,7 @@ from pydantic import Field as Setting
 
 from oppscore.base import Section
 from oppscore.crm.files import Dialect, History
-from oppscore.crm.values import fold, label
+from oppscore.crm.values import casefold, label
 
 DEAL = "opportunity"
 
@@ -85,11 +85,11 @@ class Outcome(Section):
 
 
 def _among(labels: tuple[str, ...]) -> Callable[[Any], bool]:
-    folded = set(map(fold, labels))
+    folded = set(map(casefold, labels))
 
     @lru_cache(maxsize=1024, typed=True)
     def among(value: Any) -> bool:
-        return value is not None and fold(label(value) or "") in folded
+        return value is not None and casefold(label(value) or "") in folded
 
     return among
 

@@ -64,7 +64,7 @@ def anything(value: Any, depth: int = 1) -> Any:
     return value
 
 
-def fold(text: str) -> str:
+def casefold(text: str) -> str:
     """The form in which names and labels are compared: letter case and spacing don't count."""
     return " ".join(text.casefold().split())
 

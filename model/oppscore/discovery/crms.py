@@ -8,11 +8,11 @@ from typing import Literal
 
 from oppscore.base import Section
 from oppscore.crm.schema import DEAL
-from oppscore.crm.values import fold
-from oppscore.discovery import vocabulary as said
+from oppscore.crm.values import casefold
+from oppscore.discovery import vocabulary as patterns
 from oppscore.discovery.draft import DraftField, DraftTable
 from oppscore.discovery.kinds import infer_type, is_opaque, share
-from oppscore.exports.sheet import bare
+from oppscore.exports.sheet import slug
 
 
 class KnownTable(Section):
@@ -45,10 +45,10 @@ def known_crms() -> list[Crm]:
 
 def recognise(table: DraftTable) -> Crm | None:
     """The CRM whose deals these are. Spacing counts: `deal_stage` is anyone's name."""
-    headers = {fold(field.header) for field in table.fields}
-    keys = [f for f in table.fields if f.called(said.OWN_KEY) or f.called(said.DEAL_KEY)]
+    headers = {casefold(field.header) for field in table.fields}
+    keys = [f for f in table.fields if f.called(patterns.OWN_KEY) or f.called(patterns.DEAL_KEY)]
     for crm in known_crms():
-        signed = any(headers.issuperset(map(fold, sign)) for sign in crm.signs)
+        signed = any(headers.issuperset(map(casefold, sign)) for sign in crm.signs)
         if signed or any(map(crm.tables[DEAL].owns, keys)):
             return crm
     return None
@@ -56,7 +56,7 @@ def recognise(table: DraftTable) -> Crm | None:
 
 def entity_of(crm: Crm, table: DraftTable) -> str | None:
     """What a table's own ids, or their header, say that it is."""
-    first = table.find(said.OWN_KEY) or table.fields[0]
+    first = table.find(patterns.OWN_KEY) or table.fields[0]
     for entity, known in crm.tables.items():
         headers = [label for label in known.labels[known.id] if label.startswith("(")]
         if entity != DEAL and (known.owns(first) or first.header in headers):
@@ -73,8 +73,8 @@ def adopt(crm: Crm, table: DraftTable) -> None:
     # Dataverse's Web API writes a lookup as _name_value.
     spellings = {name: (name, f"_{name}_value", *labels) for name, labels in known.labels.items()}
     names = {header: name for name, header in table.sheet.match(spellings).items()}
-    taken = {fold(name) for name in names.values()}
-    table.fields = [f for f in table.fields if f.header in names or fold(f.header) not in taken]
+    taken = {casefold(name) for name in names.values()}
+    table.fields = [f for f in table.fields if f.header in names or casefold(f.header) not in taken]
     for field in table.fields:
         if name := names.get(field.header):
             _adopt_field(known, field, name)
@@ -88,10 +88,10 @@ def _adopt_field(known: KnownTable, field: DraftField, name: str) -> None:
     field.name, field.label = name, None if label == name else label
     field.type = infer_type(field)
     if codes := known.codes.get(name):
-        spelt = {bare(cell): cell for cell in field.distinct if cell not in codes}
+        spelt = {slug(cell): cell for cell in field.distinct if cell not in codes}
         field.type = "category"
-        field.aliases = {code: spelt.get(bare(text), text) for code, text in codes.items()}
-    elif field.type == "number" and (name.endswith("code") or field.called(said.STAGE)):
+        field.aliases = {code: spelt.get(slug(text), text) for code, text in codes.items()}
+    elif field.type == "number" and (name.endswith("code") or field.called(patterns.STAGE)):
         field.type = "category"
     elif name.startswith("Is") and {*field.distinct} <= {"0", "1"}:
         field.type, field.aliases = "category", {"1": "true", "0": "false"}

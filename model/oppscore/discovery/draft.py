@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oppscore.base import UserError
+from oppscore.crm.categorical import Categorical
 from oppscore.crm.files import Dialect
 from oppscore.crm.schema import DEAL, Field, FieldType, Table
-from oppscore.crm.values import fold
+from oppscore.crm.values import casefold
 from oppscore.exports.labels import ABSENT, BLANKS
-from oppscore.exports.sheet import Column, Sheet, bare
+from oppscore.exports.sheet import Sheet, slug
 
 Mask = NDArray[np.bool_]
 
@@ -33,9 +34,9 @@ def words(name: str) -> str:
 class DraftField:
     name: str
     header: str
-    cells: Column
+    cells: Categorical
     type: FieldType = "text"
-    read: Column | None = None  # The cells as their type, unless there is an `error`.
+    read: Categorical | None = None  # The cells as their type, unless there is an `error`.
     error: UserError | None = None
     to: str | None = None
     label: str | None = None
@@ -61,13 +62,13 @@ class DraftField:
         return [cell for cell in dict.fromkeys(self.cells.values) if cell not in ABSENT]
 
     @property
-    def values(self) -> Column:
+    def values(self) -> Categorical:
         """As events will have them."""
         column = self.read or self.cells.map(lambda cell: None if cell in ABSENT else cell)
         if not self.aliases:
             return column
-        aliases = {fold(code): meaning for code, meaning in self.aliases.items()}
-        return column.map(lambda v: aliases.get(fold(v), v) if isinstance(v, str) else v)
+        aliases = {casefold(code): meaning for code, meaning in self.aliases.items()}
+        return column.map(lambda v: aliases.get(casefold(v), v) if isinstance(v, str) else v)
 
     def counts(self, rows: Mask | slice = slice(None)) -> dict[Any, int]:
         """How many of these rows have each value."""
@@ -86,7 +87,7 @@ class DraftField:
         )
 
 
-def tally(column: Column, rows: Mask | slice = slice(None)) -> dict[Any, int]:
+def tally(column: Categorical, rows: Mask | slice = slice(None)) -> dict[Any, int]:
     counts: dict[Any, int] = {}
     sizes = np.bincount(column.codes[rows], minlength=len(column.values)).tolist()
     for value, size in zip(column.values, sizes, strict=True):
@@ -120,7 +121,7 @@ class DraftTable:
 
     def settle(self, file: Path) -> Table:
         # By name, so that the order of a file's columns cannot change the model.
-        fields = sorted(self.fields, key=lambda field: bare(field.name))
+        fields = sorted(self.fields, key=lambda field: slug(field.name))
         return Table(
             file=file,
             id=self.id.name if self.id else None,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from oppscore.crm.schema import DEAL
-from oppscore.discovery import vocabulary as said
+from oppscore.discovery import vocabulary as patterns
 from oppscore.discovery.draft import DraftField, DraftTable, Mask
 from oppscore.discovery.kinds import is_opaque, repeats, share
 
@@ -60,13 +60,13 @@ def _unfit(field: DraftField, table: DraftTable) -> str | None:
         return "a key" if field.to == DEAL or is_opaque(field) else None
     if not field.distinct:
         return "empty"
-    if field.called(said.AUDIT):
+    if field.called(patterns.AUDIT):
         return "the CRM's bookkeeping"
     if _is_personal(field):
         return _PERSONAL
     if field.type == "id":
         return "an id"
-    if field.called(said.SCORE):
+    if field.called(patterns.SCORE):
         return "an earlier score"
     if _is_name(field, table):
         return _NAME
@@ -76,19 +76,25 @@ def _unfit(field: DraftField, table: DraftTable) -> str | None:
 
 
 def _is_personal(field: DraftField) -> bool:
-    if field.called(said.PERSONAL):
-        return not field.called(said.SELLER)
+    if field.called(patterns.PERSONAL):
+        return not field.called(patterns.SELLER)
     if field.type in ("number", "money", "date"):
         return False
-    individual = repeats(field) < 10 and len(field.distinct) > 2 and not field.called(said.NOTES)
-    return share(field, _REACHABLE.fullmatch) > 0.3 or (field.called(said.CONTACT) and individual)
+    individual = (
+        repeats(field) < 10 and len(field.distinct) > 2 and not field.called(patterns.NOTES)
+    )
+    return share(field, _REACHABLE.fullmatch) > 0.3 or (
+        field.called(patterns.CONTACT) and individual
+    )
 
 
 def _is_name(field: DraftField, table: DraftTable) -> bool:
     """A product's name is a category. A customer's or a deal's only tells one row from another."""
     if table.entity not in NAMED_ROWS or field.type == "number":
         return False
-    named = field.called(said.ANY_NAME) or (table.entity == DEAL and field.called(said.NAME))
+    named = field.called(patterns.ANY_NAME) or (
+        table.entity == DEAL and field.called(patterns.NAME)
+    )
     return named and repeats(field) < 5
 
 
@@ -96,24 +102,24 @@ def _known_leak(field: DraftField, entity: str, replayable: bool) -> str | None:
     """By name. With `replayable` events, training sees what a field held before the close."""
     dated = field.type == "date"
     if entity == DEAL:
-        if field.called(said.IS_WON) or field.called(said.IS_CLOSED):
+        if field.called(patterns.IS_WON) or field.called(patterns.IS_CLOSED):
             return "it repeats the outcome"
-        if field.called(said.SET_AT_CLOSE) or (dated and field.called(said.CLOSING_DATE)):
+        if field.called(patterns.SET_AT_CLOSE) or (dated and field.called(patterns.CLOSING_DATE)):
             return "set when the deal closes, or computed from its close date"
-    if entity == "lead" and field.called(said.CONVERSION):
+    if entity == "lead" and field.called(patterns.CONVERSION):
         return "set when the lead becomes a deal"
     if replayable:
         return None
-    if dated and field.called(said.LATEST):
+    if dated and field.called(patterns.LATEST):
         return "it goes on changing up to and after the close"
-    if entity == "account" and (field.called(said.CUSTOMER_TOTALS) or _marks_customers(field)):
+    if entity == "account" and (field.called(patterns.CUSTOMER_TOTALS) or _marks_customers(field)):
         return "winning a deal changes it"
     return None
 
 
 def _marks_customers(field: DraftField) -> bool:
     marked = share(field, lambda cell: re.search("customer|client", cell, re.IGNORECASE))
-    return field.called(said.CUSTOMER_STATE) and marked > 0
+    return field.called(patterns.CUSTOMER_STATE) and marked > 0
 
 
 @dataclass
@@ -154,7 +160,7 @@ class Evidence:
     def reasons(self, field: DraftField, stage: DraftField | None) -> Iterator[str | None]:
         yield self.filled_at_close(field)
         yield self.twin(field)
-        if stage and (field.called(said.FROM_STAGE) or _follows(field, stage)):
+        if stage and (field.called(patterns.FROM_STAGE) or _follows(field, stage)):
             yield "it follows the stage, which closing overwrites"
 
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from oppscore.base import UserError
 from oppscore.crm.files import Dialect, holds_events
-from oppscore.discovery import vocabulary as said
+from oppscore.discovery import vocabulary as patterns
 from oppscore.discovery.draft import DraftField, DraftTable, words
 from oppscore.discovery.kinds import infer_type, sample
 from oppscore.exports.cells import CellReader
 from oppscore.exports.delimited import NoTableError
 from oppscore.exports.formats import SUFFIXES, open_sheet, sheet_names
-from oppscore.exports.numbers import figure
+from oppscore.exports.numbers import parse_number
 
 
 def list_files(paths: Sequence[Path]) -> list[Path]:
@@ -77,7 +77,7 @@ def _only(options: set[Any]) -> Any:
 
 def _units(table: DraftTable, points: bool) -> dict[str, str | None]:
     figures = (f for f in table.fields if f.type in ("number", "money"))
-    units = Counter(found.unit for f in figures for found in map(figure, sample(f)) if found)
+    units = Counter(found.unit for f in figures for found in map(parse_number, sample(f)) if found)
     percent = ("points" if points else "fraction") if units.pop("%", 0) else None
     currency = next((unit for unit, _ in units.most_common() if unit), None)
     return {"percent": percent, "currency": None if table.currency else currency}
@@ -100,10 +100,12 @@ def _reader(table: DraftTable) -> CellReader:
 
 def may_be_skipped(path: Path, given: Sequence[Path], error: UserError) -> bool:
     """A blank worksheet, or a note that happens to be in the folder."""
-    aside = path.suffix.lower() == ".txt" or said.DICTIONARY.search(words(path.stem)) is not None
+    aside = (
+        path.suffix.lower() == ".txt" or patterns.DICTIONARY.search(words(path.stem)) is not None
+    )
     blank = isinstance(error, NoTableError)
     return (aside and path not in given) or (blank and len(sheet_names(path)) > 1)
 
 
 def is_dictionary(table: DraftTable) -> bool:
-    return said.DICTIONARY.search(table.title) is not None
+    return patterns.DICTIONARY.search(table.title) is not None

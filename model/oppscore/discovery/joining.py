@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from oppscore.crm.schema import DEAL
 from oppscore.discovery import crms, files
-from oppscore.discovery import vocabulary as said
+from oppscore.discovery import vocabulary as patterns
 from oppscore.discovery.draft import DraftField, DraftTable
 from oppscore.discovery.kinds import repeats
 from oppscore.discovery.links import Link, entity_named, find_links, own_key, reconcile, singular
@@ -23,7 +23,7 @@ def join_tables(
     """Tables that a deal can reach get an entity. What a user should know goes in `notes`."""
     # A table looked up by the stage or the outcome would carry the answer in.
     links = find_links(
-        deals, others, {*outcome, *(f for f in deals.fields if f.called(said.STAGE))}
+        deals, others, {*outcome, *(f for f in deals.fields if f.called(patterns.STAGE))}
     )
     for link in links:
         table = link.source if link.target is deals else link.target
@@ -61,7 +61,9 @@ def _entity(
 
 def _kind(name: str) -> str | None:
     """Account owners are no accounts, and lead sources no leads."""
-    return None if said.SELLER.search(name) or said.ASPECT.search(name) else entity_named(name)
+    return (
+        None if patterns.SELLER.search(name) or patterns.ASPECT.search(name) else entity_named(name)
+    )
 
 
 def _connect(link: Link, deals: DraftTable, crm: crms.Crm | None) -> None:
@@ -77,7 +79,7 @@ def _connect(link: Link, deals: DraftTable, crm: crms.Crm | None) -> None:
         elif table.many:
             table.id = None
         if table.many and not table.modified:
-            table.modified = table.find(said.CREATED, "date")
+            table.modified = table.find(patterns.CREATED, "date")
     elif not _joins_by_name(link, crm):
         link.target.id, link.key.type, link.key.aliases = link.key, "id", {}
         files.read_values(link.target, [link.key])

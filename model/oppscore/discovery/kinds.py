@@ -6,11 +6,11 @@ from collections.abc import Callable
 import numpy as np
 
 from oppscore.crm.schema import FieldType
-from oppscore.discovery import vocabulary as said
+from oppscore.discovery import vocabulary as patterns
 from oppscore.discovery.draft import DraftField
-from oppscore.exports.dates import moment
+from oppscore.exports.dates import parse_date
 from oppscore.exports.labels import ABSENT
-from oppscore.exports.numbers import figure
+from oppscore.exports.numbers import parse_number
 
 SAMPLE = 1_000
 FEW = 50  # So many labels can be a picklist, however seldom each is used.
@@ -43,21 +43,21 @@ def is_opaque(field: DraftField) -> bool:
 
 def infer_type(field: DraftField) -> FieldType:
     if not field.distinct:
-        return "date" if field.called(said.DATE) else "text"
-    if field.called(said.KEY) and len(field.distinct) > 2:
+        return "date" if field.called(patterns.DATE) else "text"
+    if field.called(patterns.KEY) and len(field.distinct) > 2:
         # A key with a few well-used values is a picklist, such as a record type.
         return "category" if len(field.distinct) <= 30 and repeats(field) >= 20 else "id"
     if _holds(field, _is_date):
         return "date"
-    if field.called(said.DATE) and _holds(field, _DAY_COUNT.fullmatch):
+    if field.called(patterns.DATE) and _holds(field, _DAY_COUNT.fullmatch):
         return "date"
-    if _holds(field, figure):
+    if _holds(field, parse_number):
         return _number_type(field)
     return _text_type(field)
 
 
 def _is_date(cell: str) -> bool:
-    return moment(cell) is not None and figure(cell) is None
+    return parse_date(cell) is not None and parse_number(cell) is None
 
 
 def _holds(field: DraftField, test: Callable[[str], object]) -> bool:
@@ -68,32 +68,32 @@ def _holds(field: DraftField, test: Callable[[str], object]) -> bool:
     if len(field.distinct) > SAMPLE:
         return fitting >= 0.9
     strays = np.count_nonzero(field.cells.where(lambda c: c not in ABSENT and not test(c)))
-    many = len(field.distinct) > 12 or field.called(said.MONEY) or field.called(said.DATE)
+    many = len(field.distinct) > 12 or field.called(patterns.MONEY) or field.called(patterns.DATE)
     return bool(strays <= max(1, 0.05 * field.filled.sum()) and (many or strays == 1))
 
 
 def _number_type(field: DraftField) -> FieldType:
     if share(field, _LONG.fullmatch) > 0.5:
         return "id"
-    coded = field.called(said.CODE) and len(field.distinct) > 2
+    coded = field.called(patterns.CODE) and len(field.distinct) > 2
     if share(field, _PADDED.fullmatch) or (coded and share(field, str.isdigit) == 1):
         return "id" if len(field.distinct) > FEW and repeats(field) < 2 else "category"
-    units = {found.unit for found in map(figure, sample(field)) if found} - {None}
+    units = {found.unit for found in map(parse_number, sample(field)) if found} - {None}
     if "%" in units:
         return "number"
-    priced = field.called(said.MONEY) and len(field.distinct) > 2
-    return "money" if units or (priced and not field.called(said.RATIO)) else "number"
+    priced = field.called(patterns.MONEY) and len(field.distinct) > 2
+    return "money" if units or (priced and not field.called(patterns.RATIO)) else "number"
 
 
 def _text_type(field: DraftField) -> FieldType:
     values = sample(field)
     length = sum(len(value.split()) for value in values) / len(values)
     picklist = len(field.distinct) <= FEW and repeats(field) >= 20
-    if field.called(said.NOTES) and (length > 1 or not picklist):
+    if field.called(patterns.NOTES) and (length > 1 or not picklist):
         return "text"
     if _is_list(field):
         return "list"
-    if length > (8 if picklist else 5) or (field.called(said.NEXT_STEP) and not picklist):
+    if length > (8 if picklist else 5) or (field.called(patterns.NEXT_STEP) and not picklist):
         return "text"
     if repeats(field) < 2 and len(field.distinct) > FEW:
         return "id" if length < 1.1 else "text"

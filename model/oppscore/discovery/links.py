@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from oppscore.crm.categorical import Categorical
 from oppscore.crm.ids import long_salesforce_id
-from oppscore.discovery import vocabulary as said
+from oppscore.discovery import vocabulary as patterns
 from oppscore.discovery.draft import DraftField, DraftTable, tally
 from oppscore.discovery.kinds import repeats, sample, share
 from oppscore.exports.labels import read_links
-from oppscore.exports.sheet import CellError, Column, bare
+from oppscore.exports.sheet import CellError, slug
 
 _SMALL_INTEGER = re.compile(r"-?\d{1,6}(?:\.0+)?")
 
@@ -33,7 +34,7 @@ def singular(name: str) -> str:
 
 
 def entity_named(name: str) -> str | None:
-    return next((entity for entity, names in said.ENTITIES.items() if names.search(name)), None)
+    return next((entity for entity, names in patterns.ENTITIES.items() if names.search(name)), None)
 
 
 def own_key(table: DraftTable) -> DraftField | None:
@@ -43,14 +44,16 @@ def own_key(table: DraftTable) -> DraftField | None:
     def is_own(field: DraftField) -> bool:
         stem = _stem(field.words)
         named = stem == _stem(table.title) or (kind and entity_named(stem) == kind)
-        return field.called(said.OWN_KEY) or bool(named and field.called(said.KEY))
+        return field.called(patterns.OWN_KEY) or bool(named and field.called(patterns.KEY))
 
-    versions = table.find(said.MODIFIED, "date") is not None
+    versions = table.find(patterns.MODIFIED, "date") is not None
     named = [f for f in table.fields if is_own(f) and f.distinct]
     named = [f for f in named if repeats(f) < 3 or (versions and f.type == "id")]
     unique = [f for f in table.fields if f.type == "id" and len(f.distinct) == len(table)]
-    unique = [f for f in unique if not (entity_named(f.words) or f.called(said.CONTACT))]
-    best = min(named, key=lambda f: (not f.called(said.OWN_KEY), -len(f.distinct)), default=None)
+    unique = [f for f in unique if not (entity_named(f.words) or f.called(patterns.CONTACT))]
+    best = min(
+        named, key=lambda f: (not f.called(patterns.OWN_KEY), -len(f.distinct)), default=None
+    )
     return best or next((f for f in unique if share(f, lambda cell: "@" in cell) == 0), None)
 
 
@@ -88,7 +91,7 @@ def _links(source: DraftTable, target: DraftTable, keys: list[DraftField]) -> It
     for key in keys:
         known: set[str] = set()
         for field in fields:
-            kinship = _kinship(field, target, key)
+            kinship = name_similarity(field, target, key)
             needed = _overlap_needed(field, kinship > 0, _is_main(key, target))
             if needed is None:
                 continue
@@ -96,7 +99,7 @@ def _links(source: DraftTable, target: DraftTable, keys: list[DraftField]) -> It
             values = _ids(sample(field))
             found = sum(_loose(value) in known for value in values) / max(len(values), 1)
             if found >= needed:
-                keyed = key is target.id or key.called(said.KEY)
+                keyed = key is target.id or key.called(patterns.KEY)
                 yield Link(source, field, target, key, 4 * found + kinship + keyed)
 
 
@@ -109,30 +112,30 @@ def _overlap_needed(field: DraftField, akin: bool, main_key: bool) -> float | No
 
 
 def _is_main(key: DraftField, table: DraftTable) -> bool:
-    return key is table.fields[0] or key.called(said.KEY) or key.called(said.ANY_NAME)
+    return key is table.fields[0] or key.called(patterns.KEY) or key.called(patterns.ANY_NAME)
 
 
-def _kinship(field: DraftField, target: DraftTable, key: DraftField) -> int:
+def name_similarity(field: DraftField, target: DraftTable, key: DraftField) -> int:
     """2 if the field is named for the table or its key, 1 if it mentions them."""
     stem = _stem(field.words)
     names = {_stem(target.title), target.entity.replace("_", " ")}
-    keyed = key.type != "number" or key.called(said.KEY) or key is target.fields[0]
+    keyed = key.type != "number" or key.called(patterns.KEY) or key is target.fields[0]
     if not (stem and keyed):
         return 0
     if _is_main(key, target):
         names.add(_stem(key.words))
-    if bare(stem) in map(bare, names):
+    if slug(stem) in map(slug, names):
         return 2
     kind = target.entity or entity_named(target.title)
-    mentioned = any(name and bare(name) in bare(stem) for name in names)
-    sellers = said.SELLER.search(stem) and said.SELLER.search(target.title)
+    mentioned = any(name and slug(name) in slug(stem) for name in names)
+    sellers = patterns.SELLER.search(stem) and patterns.SELLER.search(target.title)
     akin = mentioned or sellers or (kind and entity_named(stem) == kind)
     # "Product count" mentions products too.
-    return int(bool(akin) and (field.type != "number" or field.called(said.KEY)))
+    return int(bool(akin) and (field.type != "number" or field.called(patterns.KEY)))
 
 
 def _stem(name: str) -> str:
-    return singular(" ".join(word for word in name.split() if word not in said.KEY_WORDS))
+    return singular(" ".join(word for word in name.split() if word not in patterns.KEY_WORDS))
 
 
 def _ids(cells: list[str]) -> list[str]:
@@ -144,14 +147,14 @@ def _ids(cells: list[str]) -> list[str]:
 
 def _loose(id: str) -> str:
     """Without case or punctuation. A Salesforce id is lengthened first, since its case counts."""
-    return bare(long_salesforce_id(id) if id[:2].isdigit() else id)
+    return slug(long_salesforce_id(id) if id[:2].isdigit() else id)
 
 
 def reconcile(link: Link, salesforce: bool) -> Counter[str]:
     """Alias the values that miss a key only by spelling. Returns those that match nothing."""
 
     def counts(field: DraftField) -> dict[str, int]:
-        column: Column = field.values
+        column: Categorical = field.values
         return tally(column.map(lambda id: id and long_salesforce_id(id)) if salesforce else column)
 
     keys = counts(link.key)
@@ -160,7 +163,7 @@ def reconcile(link: Link, salesforce: bool) -> Counter[str]:
     for key in keys if strays else ():
         spelt.setdefault(_loose(key), []).append(key)
     for value in list(strays):
-        if len(near := spelt.get(_loose(value), [])) == 1 and not bare(value).isdigit():
+        if len(near := spelt.get(_loose(value), [])) == 1 and not slug(value).isdigit():
             link.field.aliases[value] = near[0]
             del strays[value]
     return Counter(strays)

@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 
 from oppscore.crm.schema import DEAL
-from oppscore.discovery import vocabulary as said
+from oppscore.discovery import vocabulary as patterns
 from oppscore.discovery.draft import DraftField, DraftTable
 from oppscore.discovery.exclusions import NAMED_ROWS, Evidence
 from oppscore.discovery.links import Link
-from oppscore.discovery.outcome import Verdict
-from oppscore.exports.sheet import bare
+from oppscore.discovery.outcome import OutcomeMapping
+from oppscore.exports.sheet import slug
 
 MAX_LABELS = 1_000
 
@@ -22,32 +22,36 @@ _ROLE_GROUPS = {
 }
 
 
-def find_roles(deals: DraftTable, verdict: Verdict, evidence: Evidence) -> dict[str, DraftField]:
-    amounts = [f for f in deals.fields if f.called(said.AMOUNT) and f.type in ("money", "number")]
+def find_roles(
+    deals: DraftTable, verdict: OutcomeMapping, evidence: Evidence
+) -> dict[str, DraftField]:
+    amounts = [
+        f for f in deals.fields if f.called(patterns.AMOUNT) and f.type in ("money", "number")
+    ]
     usable = (f for f in amounts if not (f.exclude or evidence.filled_at_close(f)))
-    planned = [f for f in deals.fields if f.called(said.CLOSE_DATE) and f.type == "date"]
+    planned = [f for f in deals.fields if f.called(patterns.CLOSE_DATE) and f.type == "date"]
     planned = sorted((f for f in planned if f.distinct), key=lambda field: len(field.words))
-    actual = deals.find(said.CLOSED, "date")
+    actual = deals.find(patterns.CLOSED, "date")
     roles = {
-        "name": deals.find(said.NAME, "text", "category", "id"),
+        "name": deals.find(patterns.NAME, "text", "category", "id"),
         "stage": _stage(deals, verdict, evidence),
         "amount": min(usable, key=lambda field: len(field.words), default=None),
-        "created": deals.find(said.CREATED, "date"),
+        "created": deals.find(patterns.CREATED, "date"),
         # Beside an "Expected Close Date", a plain "Close Date" is the actual one.
         "close_date": next((f for f in planned[::-1] if not evidence.filled_at_close(f)), None),
         "closed": actual if actual and actual.distinct else next(iter(planned), None),
-        "probability": deals.find(said.PROBABILITY, "number"),
+        "probability": deals.find(patterns.PROBABILITY, "number"),
     }
     return {role: field for role, field in roles.items() if field and field.distinct}
 
 
-def _stage(deals: DraftTable, verdict: Verdict, evidence: Evidence) -> DraftField | None:
+def _stage(deals: DraftTable, verdict: OutcomeMapping, evidence: Evidence) -> DraftField | None:
     status = verdict.won.field
-    if status.called(said.STAGE):
+    if status.called(patterns.STAGE):
         return status
-    if stage := deals.find(said.STAGE, "category", "link", "number"):
+    if stage := deals.find(patterns.STAGE, "category", "link", "number"):
         return stage
-    progresses = len(status.counts(evidence.open)) > 1 and status.called(said.STATUS)
+    progresses = len(status.counts(evidence.open)) > 1 and status.called(patterns.STATUS)
     return status if progresses else None
 
 
@@ -55,11 +59,11 @@ def describe_fields(tables: Sequence[DraftTable], roles: dict[str, DraftField]) 
     """What can be told only once tables and roles are known."""
     for table in tables:
         for field in table.fields:
-            field.actionable = table.entity == DEAL and field.called(said.ACTIONABLE)
-            if table.currency and field.type == "money" and field.called(said.CONVERTED):
+            field.actionable = table.entity == DEAL and field.called(patterns.ACTIONABLE)
+            if table.currency and field.type == "money" and field.called(patterns.CONVERTED):
                 field.type = "number"  # Money would be converted a second time.
             # A product's name is a label, however long and however seldom it occurs.
-            titular = field.called(said.ANY_NAME) or field.words == table.entity
+            titular = field.called(patterns.ANY_NAME) or field.words == table.entity
             if titular and table.entity not in NAMED_ROWS and not (field.exclude or field.to):
                 field.type = "category" if field.type == "text" else field.type
     if "stage" in roles and roles["stage"].type == "number":
@@ -72,7 +76,9 @@ def assign_groups(deals: DraftTable, roles: dict[str, DraftField], links: Sequen
         if field.type == "text":
             field.group = "notes"
         elif not field.to:
-            field.group = next((g for g, names in said.GROUPS.items() if field.called(names)), None)
+            field.group = next(
+                (g for g, names in patterns.GROUPS.items() if field.called(names)), None
+            )
     for role, group in _ROLE_GROUPS.items():
         if role in roles:
             roles[role].group = group
@@ -87,7 +93,7 @@ def assign_groups(deals: DraftTable, roles: dict[str, DraftField], links: Sequen
 def _table_group(table: DraftTable, link: Link) -> str | None:
     if table.entity == "line_item":
         return "product"
-    if table.entity not in ("owner", "account") and link.field.called(said.SELLER):
+    if table.entity not in ("owner", "account") and link.field.called(patterns.SELLER):
         return "owner"
     return "source" if table.entity == "campaign" else None
 
@@ -98,6 +104,6 @@ def unify_spellings(field: DraftField) -> None:
         return
     usual: dict[str, str] = {}
     for label, _ in sorted(field.counts().items(), key=lambda item: -item[1]):
-        plain = not re.search(r"[^\w .]|\d[ .]\d", label) and len(bare(label)) > 1
-        if plain and usual.setdefault(bare(label), label) != label:
-            field.aliases[label] = usual[bare(label)]
+        plain = not re.search(r"[^\w .]|\d[ .]\d", label) and len(slug(label)) > 1
+        if plain and usual.setdefault(slug(label), label) != label:
+            field.aliases[label] = usual[slug(label)]

@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from oppscore.base import UserError
+from oppscore.crm.categorical import Categorical
 from oppscore.crm.schema import Outcome
-from oppscore.crm.values import YES, fold
-from oppscore.discovery import vocabulary as said
+from oppscore.crm.values import YES, casefold
+from oppscore.discovery import vocabulary as patterns
 from oppscore.discovery.crms import Crm
 from oppscore.discovery.draft import DraftField, DraftTable, Mask, words
 from oppscore.exports.labels import read_labels
-from oppscore.exports.sheet import Column, bare
+from oppscore.exports.sheet import slug
 
 MAX_STAGES = 100
 
@@ -32,12 +33,12 @@ class Side:
     values: list[str]
 
     def rows(self) -> Mask:
-        values = set(map(fold, self.values))
-        return _labels(self.field).where(lambda value: value and fold(value) in values)
+        values = set(map(casefold, self.values))
+        return _labels(self.field).where(lambda value: value and casefold(value) in values)
 
 
 @dataclass
-class Verdict:
+class OutcomeMapping:
     won: Side
     lost: Side
 
@@ -58,37 +59,37 @@ class Verdict:
 
 def find_outcome(
     table: DraftTable, asked: Asked, crm: Crm | None = None, stages: DraftTable | None = None
-) -> Verdict | None:
+) -> OutcomeMapping | None:
     """One field that decides alone is preferred: a patch of it then closes or reopens a deal."""
     if asked.column or asked.won or asked.lost:
         return _as_asked(table, asked)
     choices = [f for f in table.fields if f.type != "date" and 0 < len(f.distinct) <= MAX_STAGES]
-    choices.sort(key=lambda f: (f.name != "statecode", not f.called(said.STAGE), len(f.words)))
-    statuses = [field for field in choices if field.called(said.STATUS)]
+    choices.sort(key=lambda f: (f.name != "statecode", not f.called(patterns.STAGE), len(f.words)))
+    statuses = [field for field in choices if field.called(patterns.STATUS)]
     candidates = [
         *(_by_stage_table(field, stages) for field in statuses if stages),
         *(_by_flags(table, field) for field in statuses),
         *(_by_words(field, crm) for field in statuses),
         _flags(table),
-        *(_by_words(field, None) for field in choices if not field.called(said.SET_AT_CLOSE)),
-        *(_by_flag(f) for f in choices if f.called(said.IS_WON) or f.called(said.RESULT)),
+        *(_by_words(field, None) for field in choices if not field.called(patterns.SET_AT_CLOSE)),
+        *(_by_flag(f) for f in choices if f.called(patterns.IS_WON) or f.called(patterns.RESULT)),
     ]
     return next(filter(None, candidates), None)
 
 
 def is_stage_table(table: DraftTable) -> bool:
     """As Salesforce's OpportunityStage: each stage once, with what it means."""
-    labels = (f for f in table.fields if f.called(said.STAGE_LABEL))
+    labels = (f for f in table.fields if f.called(patterns.STAGE_LABEL))
     listed = any(len(field.distinct) == len(table) for field in labels)
     return len(table) <= MAX_STAGES and listed and _flags(table) is not None
 
 
-def _labels(field: DraftField) -> Column:
+def _labels(field: DraftField) -> Categorical:
     if field.type == "category" and field.read:
         return field.values
-    aliases = {fold(code): meaning for code, meaning in field.aliases.items()}
-    labels = Column(read_labels(field.cells.values), field.cells.codes)
-    return labels.map(lambda label: label and aliases.get(fold(label), label))
+    aliases = {casefold(code): meaning for code, meaning in field.aliases.items()}
+    labels = Categorical(read_labels(field.cells.values), field.cells.codes)
+    return labels.map(lambda label: label and aliases.get(casefold(label), label))
 
 
 def _choices(field: DraftField, rows: Mask | slice = slice(None)) -> list[str]:
@@ -96,40 +97,44 @@ def _choices(field: DraftField, rows: Mask | slice = slice(None)) -> list[str]:
     return sorted({labels.values[code] for code in np.unique(labels.codes[rows])} - {None})
 
 
-def _verdict(field: DraftField, won: Sequence[str], lost: Sequence[str]) -> Verdict | None:
-    return Verdict(Side(field, list(won)), Side(field, list(lost))) if won and lost else None
+def _verdict(field: DraftField, won: Sequence[str], lost: Sequence[str]) -> OutcomeMapping | None:
+    return OutcomeMapping(Side(field, list(won)), Side(field, list(lost))) if won and lost else None
 
 
-def _by_words(field: DraftField, crm: Crm | None) -> Verdict | None:
+def _by_words(field: DraftField, crm: Crm | None) -> OutcomeMapping | None:
     choices = sorted({*_choices(field), *field.aliases.values()})
-    won = [v for v in choices if said.WON.search(words(v)) and not said.LOST.search(words(v))]
+    won = [
+        v for v in choices if patterns.WON.search(words(v)) and not patterns.LOST.search(words(v))
+    ]
     lost = [
         value
         for value in choices
-        if not said.WON.search(words(value))
-        and (said.LOST.search(words(value)) or said.GIVEN_UP.search(words(value)))
+        if not patterns.WON.search(words(value))
+        and (patterns.LOST.search(words(value)) or patterns.GIVEN_UP.search(words(value)))
     ]
     if crm and (won or lost):
         return _verdict(field, won or crm.won, lost or crm.lost)
     return _verdict(field, won, lost)
 
 
-def _by_flag(field: DraftField) -> Verdict | None:
+def _by_flag(field: DraftField) -> OutcomeMapping | None:
     choices = _choices(field)
-    yes, no = ([v for v in choices if fold(v) in side] for side in (YES, said.NO))
+    yes, no = ([v for v in choices if casefold(v) in side] for side in (YES, patterns.NO))
     return _verdict(field, yes, no) if len(yes) + len(no) == len(choices) else None
 
 
-def _flags(table: DraftTable) -> Verdict | None:
+def _flags(table: DraftTable) -> OutcomeMapping | None:
     """IsWon and IsClosed. A closed deal that is not won is lost."""
-    won, closed = (table.find(name, "category", "number") for name in (said.IS_WON, said.IS_CLOSED))
+    won, closed = (
+        table.find(name, "category", "number") for name in (patterns.IS_WON, patterns.IS_CLOSED)
+    )
     if won is None or closed is None:
         return None
-    sides = [Side(f, [v for v in _choices(f) if fold(v) in YES]) for f in (won, closed)]
-    return Verdict(*sides) if all(side.values for side in sides) else None
+    sides = [Side(f, [v for v in _choices(f) if casefold(v) in YES]) for f in (won, closed)]
+    return OutcomeMapping(*sides) if all(side.values for side in sides) else None
 
 
-def _by_flags(table: DraftTable, field: DraftField) -> Verdict | None:
+def _by_flags(table: DraftTable, field: DraftField) -> OutcomeMapping | None:
     """The stages that the flags call won and lost, if no stage is ever both."""
     if (flags := _flags(table)) is None or field in flags.fields:
         return None
@@ -139,17 +144,17 @@ def _by_flags(table: DraftTable, field: DraftField) -> Verdict | None:
     return _verdict(field, won, lost) if exact else None
 
 
-def _by_stage_table(field: DraftField, stages: DraftTable) -> Verdict | None:
+def _by_stage_table(field: DraftField, stages: DraftTable) -> OutcomeMapping | None:
     used = set(_choices(field))
     label = max(stages.fields, key=lambda f: len(used.intersection(_choices(f))))
     meanings = _by_flags(stages, label) if used.issubset(_choices(label)) else None
     return meanings and _verdict(field, meanings.won.values, meanings.lost.values)
 
 
-def _as_asked(table: DraftTable, asked: Asked) -> Verdict | None:
+def _as_asked(table: DraftTable, asked: Asked) -> OutcomeMapping | None:
     if asked.column is None:
         raise UserError("--won and --lost need --outcome, the column that holds them.")
-    named = [f for f in table.fields if bare(asked.column) in (bare(f.header), bare(f.name))]
+    named = [f for f in table.fields if slug(asked.column) in (slug(f.header), slug(f.name))]
     if not named:
         return None
     field = min(named, key=lambda f: f.header != asked.column)
@@ -174,10 +179,10 @@ def _spelt(field: DraftField, values: Sequence[str], choices: list[str]) -> list
     """The user's values, as the file spells them."""
     spelt = []
     for value in values:
-        text = fold(field.aliases.get(value) or read_labels([value])[0] or "")
-        flags = next((side for side in (YES, said.NO) if text in side), ())
-        exact = [choice for choice in choices if fold(choice) == text]
-        matches = exact or [choice for choice in choices if fold(choice) in flags]
+        text = casefold(field.aliases.get(value) or read_labels([value])[0] or "")
+        flags = next((side for side in (YES, patterns.NO) if text in side), ())
+        exact = [choice for choice in choices if casefold(choice) == text]
+        matches = exact or [choice for choice in choices if casefold(choice) in flags]
         if not matches:
             raise UserError(f"`{field.header}` never holds {value!r}. It has {_listed(choices)}.")
         spelt += matches

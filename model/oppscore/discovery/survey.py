@@ -12,14 +12,14 @@ from oppscore.crm.events import BadEventError, Event
 from oppscore.crm.files import Dialect, History, holds_events
 from oppscore.crm.schema import DEAL, Roles, Schema
 from oppscore.discovery import crms, files
-from oppscore.discovery import vocabulary as said
+from oppscore.discovery import vocabulary as patterns
 from oppscore.discovery.draft import DraftField, DraftTable
 from oppscore.discovery.exclusions import Evidence, exclude_fields
 from oppscore.discovery.histories import as_history
 from oppscore.discovery.joining import join_tables
 from oppscore.discovery.links import Link, entity_named, own_key
 from oppscore.discovery.meanings import assign_groups, describe_fields, find_roles, unify_spellings
-from oppscore.discovery.outcome import Asked, Verdict, find_outcome, is_stage_table
+from oppscore.discovery.outcome import Asked, OutcomeMapping, find_outcome, is_stage_table
 from oppscore.exports.sheet import DialectError
 
 
@@ -63,7 +63,11 @@ class _Survey:
         return self._conclude(joined, links, verdict, crm)
 
     def _conclude(
-        self, tables: list[DraftTable], links: list[Link], verdict: Verdict, crm: crms.Crm | None
+        self,
+        tables: list[DraftTable],
+        links: list[Link],
+        verdict: OutcomeMapping,
+        crm: crms.Crm | None,
     ) -> Findings:
         """With the tables settled, decide what each field is for."""
         deals = tables[0]
@@ -126,7 +130,7 @@ class _Survey:
                 decided = True
             return (
                 not is_stage_table(table),
-                not said.HISTORY.search(table.title),
+                not patterns.HISTORY.search(table.title),
                 decided or (not self._asked.column and crms.recognise(table) is not None),
                 entity_named(table.title) == DEAL,
                 len(table) > 0,
@@ -146,10 +150,10 @@ class _Survey:
         if deals.id:
             deals.id.type = "id"
         for table in tables:
-            table.modified = table.find(said.MODIFIED, "date")
-            table.deleted = table.find(said.DELETED, "category", "number")
+            table.modified = table.find(patterns.MODIFIED, "date")
+            table.deleted = table.find(patterns.DELETED, "category", "number")
             priced = any(field.type == "money" for field in table.fields)
-            table.currency = table.find(said.CURRENCY, "category", "id") if priced else None
+            table.currency = table.find(patterns.CURRENCY, "category", "id") if priced else None
         files.learn_dialects(tables, points=crm is not None and crm.name != "hubspot")
         for table in tables:
             files.read_values(table)
@@ -158,7 +162,7 @@ class _Survey:
 
     def _verdict(
         self, deals: DraftTable, crm: crms.Crm | None, stages: DraftTable | None
-    ) -> Verdict:
+    ) -> OutcomeMapping:
         verdict = find_outcome(deals, self._asked, crm, stages)
         if verdict is None:
             headers = ", ".join(f"`{field.header}`" for field in deals.fields[:40])
@@ -174,9 +178,9 @@ class _Survey:
         files.read_values(deals, verdict.fields)
         return verdict
 
-    def _set_aside(self, table: DraftTable, deals: DraftTable, verdict: Verdict) -> bool:
+    def _set_aside(self, table: DraftTable, deals: DraftTable, verdict: OutcomeMapping) -> bool:
         """Take history for what it is, and pass over what describes no deal."""
-        stage = deals.find(said.STAGE) or verdict.won.field
+        stage = deals.find(patterns.STAGE) or verdict.won.field
         if history := as_history(table, deals, stage, self._relative(table.path)):
             self._history.append(history)
             return True
@@ -186,7 +190,7 @@ class _Survey:
             reason = "it has no rows"
         elif table.sheet.columns.keys() == deals.sheet.columns.keys():
             reason = f"it has the columns of {deals.path.name}. To train on both, join the files"
-        elif said.HISTORY.search(table.title):
+        elif patterns.HISTORY.search(table.title):
             reason = "it is not a history of these deals, with their id and a time in each row"
         else:
             return False

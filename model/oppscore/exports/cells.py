@@ -7,13 +7,14 @@ from functools import cached_property
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from oppscore.crm.categorical import Categorical
 from oppscore.crm.files import DateOrder, DecimalMark, Dialect
 from oppscore.crm.schema import FieldType
 from oppscore.exports import dates, labels, numbers
-from oppscore.exports.sheet import CellError, Column, DoubtfulCellError, Sheet
+from oppscore.exports.sheet import CellError, DoubtfulCellError, Sheet
 
 # Values of each column that are asked how the file is written.
-WITNESSES = 2_000
+SAMPLE_CELLS = 2_000
 
 
 class CellReader:
@@ -27,7 +28,7 @@ class CellReader:
         """`types` is by header. With no `rates`, amounts stay in the currency they are in."""
         self._sheet, self._types, self._dialect, self._rates = sheet, types, dialect, rates
 
-    def read(self, header: str) -> Column:
+    def read(self, header: str) -> Categorical:
         readers: dict[FieldType, Callable[[list[str]], list[Any]]] = {
             "number": self._numbers,
             "money": self._numbers,
@@ -40,42 +41,44 @@ class CellReader:
         }
         column = self._sheet.columns[header]
         try:
-            return Column(readers[self._types[header]](column.values), column.codes)
+            return Categorical(readers[self._types[header]](column.values), column.codes)
         except CellError as error:
             raise self._sheet.fault(header, error) from None
 
     @cached_property
     def decimal_shown(self) -> DecimalMark | None:
-        marks = numbers.marks_shown(map(numbers.figure, self._witnesses("number", "money")))
+        marks = numbers.marks_shown(
+            map(numbers.parse_number, self._sample_cells("number", "money"))
+        )
         return marks[0] if len(marks) == 1 else None
 
     @cached_property
     def order_shown(self) -> DateOrder | None:
-        orders = dates.orders_shown(map(dates.moment, self._witnesses("date")))
+        orders = dates.orders_shown(map(dates.parse_date, self._sample_cells("date")))
         return orders[0] if len(orders) == 1 else None
 
-    def _witnesses(self, *types: FieldType) -> list[str]:
+    def _sample_cells(self, *types: FieldType) -> list[str]:
         columns = (self._sheet.columns[h].values for h, t in self._types.items() if t in types)
-        return [cell for values in columns for cell in values[:: len(values) // WITNESSES + 1]]
+        return [cell for values in columns for cell in values[:: len(values) // SAMPLE_CELLS + 1]]
 
     def _numbers(self, cells: list[str]) -> list[float | None]:
         if (plain := numbers.plain_numbers(cells)) is not None:
             return plain
-        found = numbers.figures(cells)
+        found = numbers.parse_numbers(cells)
         mark = next(iter(numbers.marks_shown(found)), None)
-        units = {figure.unit: cell for cell, figure in zip(cells, found, strict=True) if figure}
+        units = {parsed.unit: cell for cell, parsed in zip(cells, found, strict=True) if parsed}
         scales = {unit: self._scale(unit, units) for unit in units}
 
-        def value(cell: str, figure: numbers.Figure) -> float:
-            number = figure.point
-            if number != figure.comma and (mark or self._decimal(cell)) == ",":
-                number = figure.comma
+        def value(cell: str, parsed: numbers.ParsedNumber) -> float:
+            number = parsed.point
+            if number != parsed.comma and (mark or self._decimal(cell)) == ",":
+                number = parsed.comma
             if number is None:
                 raise CellError(cell, f"has another decimal mark than the column's {mark!r}.")
-            scale = scales[figure.unit]
+            scale = scales[parsed.unit]
             return number if scale == 1 else float(f"{number * scale:.15g}")
 
-        return [figure and value(c, figure) for c, figure in zip(cells, found, strict=True)]
+        return [parsed and value(c, parsed) for c, parsed in zip(cells, found, strict=True)]
 
     def _decimal(self, cell: str) -> DecimalMark:
         setting, separator = self._dialect.decimal, self._sheet.separator
@@ -118,19 +121,19 @@ class CellReader:
     def _dates(self, cells: list[str]) -> list[str | None]:
         if (plain := dates.plain_dates(cells)) is not None:
             return plain
-        found = dates.moments(cells)
+        found = dates.parse_dates(cells)
         order = next(iter(dates.orders_shown(found)), None)
         zone = ZoneInfo(self._dialect.timezone) if self._dialect.timezone else UTC
 
-        def value(cell: str, moment: dates.Moment) -> str:
-            day = moment.day_first
-            if day != moment.month_first and (order or self._order(cell)) == "month-first":
-                day = moment.month_first
+        def value(cell: str, parsed: dates.ParsedDate) -> str:
+            day = parsed.day_first
+            if day != parsed.month_first and (order or self._order(cell)) == "month-first":
+                day = parsed.month_first
             if day is None:
                 raise CellError(cell, f"is not {order}, as the column's other dates are.")
-            return dates.iso(day, moment.clock, zone)
+            return dates.iso(day, parsed.clock, zone)
 
-        return [moment and value(c, moment) for c, moment in zip(cells, found, strict=True)]
+        return [parsed and value(c, parsed) for c, parsed in zip(cells, found, strict=True)]
 
     def _order(self, cell: str) -> DateOrder:
         setting = self._dialect.date_order

@@ -29,7 +29,7 @@ _CANONICAL = re.compile(r"(?:(?:\d{4}-\d\d-\d\d(?:T\d\d:\d\d:\d\d(?:\.\d+)?Z)?)?
 _SERIAL_ZERO = datetime.fromisoformat("1899-12-30")
 
 
-class Moment(NamedTuple):
+class ParsedDate(NamedTuple):
     """A cell's date under each order that can read it, and its time of day."""
 
     day_first: date | None
@@ -37,7 +37,7 @@ class Moment(NamedTuple):
     clock: time | None
 
 
-def moment(cell: str) -> Moment | None:
+def parse_date(cell: str) -> ParsedDate | None:
     if len(cell) > 64:
         return None
     if not cell.isascii():
@@ -53,15 +53,15 @@ def moment(cell: str) -> Moment | None:
             (day_first, month_first), clock = _days(cell), None
     except ValueError:
         return None
-    return Moment(day_first, month_first, clock) if day_first or month_first else None
+    return ParsedDate(day_first, month_first, clock) if day_first or month_first else None
 
 
-def _counted(days: str | None, seconds: str | None, milliseconds: str | None) -> Moment:
+def _counted(days: str | None, seconds: str | None, milliseconds: str | None) -> ParsedDate:
     if days:
         at = _SERIAL_ZERO + timedelta(seconds=round(float(days.replace(",", ".")) * 86_400))
     else:
         at = datetime.fromtimestamp(int(seconds or 0) + int(milliseconds or 0) / 1000, UTC)
-    return Moment(at.date(), at.date(), at.timetz())
+    return ParsedDate(at.date(), at.date(), at.timetz())
 
 
 @lru_cache(maxsize=1 << 14)
@@ -112,15 +112,15 @@ def plain_dates(cells: list[str]) -> list[str | None] | None:
         return None
 
 
-def moments(cells: list[str]) -> list[Moment | None]:
-    found = [None if cell in ABSENT else moment(cell) for cell in cells]
+def parse_dates(cells: list[str]) -> list[ParsedDate | None]:
+    found = [None if cell in ABSENT else parse_date(cell) for cell in cells]
     for cell, read in zip(cells, found, strict=True):
         if read is None and cell not in ABSENT and not cell.startswith("0000-00-00"):
             raise CellError(cell, "is not a date. Write it as 2026-01-31, or change its type.")
     return found
 
 
-def orders_shown(found: Iterable[Moment | None]) -> list[DateOrder]:
+def orders_shown(found: Iterable[ParsedDate | None]) -> list[DateOrder]:
     """The orders that some date could not be read without, the commoner first."""
     shown: list[DateOrder] = [
         "day-first" if day_first else "month-first"

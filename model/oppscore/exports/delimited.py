@@ -11,8 +11,9 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from oppscore.base import UserError
+from oppscore.crm.categorical import Categorical, Indices
 from oppscore.exports.layout import FOOTER_ROWS, Layout, Row, find_layout, footer_length
-from oppscore.exports.sheet import Column, Indices, Sheet, tidy
+from oppscore.exports.sheet import Sheet, tidy
 
 MAX_COLUMNS = 5_000
 MAX_RAGGED_ROWS = 10_000
@@ -80,7 +81,7 @@ def _sheet(source: str, body: bytes, layout: Layout) -> Sheet:
     return Sheet.of(source, layout.headers, named, rows, layout.separator)
 
 
-def _parse(source: str, body: bytes, layout: Layout) -> tuple[list[Column], dict[int, Row]]:
+def _parse(source: str, body: bytes, layout: Layout) -> tuple[list[Categorical], dict[int, Row]]:
     """The rows of the usual width as columns, and the others by their number."""
     ragged: dict[int, Row] = {}
 
@@ -115,21 +116,21 @@ def _parse(source: str, body: bytes, layout: Layout) -> tuple[list[Column], dict
     return [_column(chunks) for chunks in table.columns], ragged
 
 
-def _column(chunks: Any) -> Column:
+def _column(chunks: Any) -> Categorical:
     if not len(chunks):
-        return Column.of([])
+        return Categorical.of([])
     array = chunks.dictionary_encode().combine_chunks()
     # Through DLPack, because `to_numpy` would import pandas.
     codes = np.asarray(np.from_dlpack(array.indices), np.int32)
-    return Column(tidy(array.dictionary.to_pylist()), codes)
+    return Categorical(tidy(array.dictionary.to_pylist()), codes)
 
 
-def _row(columns: list[Column], rows: Indices, number: int) -> Row:
+def _row(columns: list[Categorical], rows: Indices, number: int) -> Row:
     place = np.searchsorted(rows, number)
     return [column.values[column.codes[place]] for column in columns]
 
 
-def _blank(columns: list[Column]) -> Any:
+def _blank(columns: list[Categorical]) -> Any:
     blank = np.ones(len(columns[0].codes), bool)
     for column in columns:
         if blank.any():
@@ -144,7 +145,7 @@ def _check_quotes(source: str, body: bytes, tail: list[Row], last: int) -> None:
         raise UserError(f'{source}, row {last}: a cell opens a quote (") that is never closed.')
 
 
-def _check_grouping(source: str, columns: list[Column]) -> None:
+def _check_grouping(source: str, columns: list[Categorical]) -> None:
     if any("Subtotal" in column.values for column in columns[:3]):
         raise UserError(
             f"{source} is a grouped report with subtotals, in which rows leave out their group's "

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from oppscore.base import UserError
+from oppscore.crm.categorical import Categorical, Indices
 from oppscore.crm.events import UNDATED, BadEventError, Event
 from oppscore.crm.files import Dialect
 from oppscore.crm.intake import Intake
 from oppscore.crm.schema import DEAL, Field, Schema
 from oppscore.exports.cells import CellReader
-from oppscore.exports.sheet import CellError, Column, Indices, Sheet, bare
+from oppscore.exports.sheet import CellError, Sheet, slug
 
 CHUNK_ROWS = 1_000
 
@@ -40,7 +41,7 @@ def depended_on(schema: Schema, entity: str) -> set[str]:
 
 def read_fields(
     schema: Schema, entity: str, sheet: Sheet, headers: Mapping[str, str], dialect: Dialect
-) -> dict[str, Column]:
+) -> dict[str, Categorical]:
     """`headers` gives each field's column. Admitting values, not rows, is what makes this fast."""
     table = schema.tables[entity]
     types = {header: table.fields[name].type for name, header in headers.items()}
@@ -50,7 +51,7 @@ def read_fields(
     )
     intake, vital = Intake(schema), depended_on(schema, entity)
 
-    def read(name: str, header: str) -> Column:
+    def read(name: str, header: str) -> Categorical:
         column, field = reader.read(header), table.fields[name]
         if entity == DEAL and field.type == "category":
             column = _with_outcome_spelling(schema, name, column)
@@ -59,14 +60,16 @@ def read_fields(
             return column
         event = Event(entity=entity, id="-", op="patch", time=UNDATED)
 
-        def admit(cell: str, value: Any) -> Any:
+        def normalize(cell: str, value: Any) -> Any:
             vars(event)["fields"] = {name: value}
             try:
-                return (intake.admit(event).fields or {})[name]
+                return (intake.normalize(event).fields or {})[name]
             except BadEventError as error:
                 raise sheet.fault(header, CellError(cell, f"is refused. {error}")) from None
 
-        return Column(list(map(admit, sheet.columns[header].values, column.values)), column.codes)
+        return Categorical(
+            list(map(normalize, sheet.columns[header].values, column.values)), column.codes
+        )
 
     columns = {}
     for name, header in headers.items():
@@ -76,30 +79,32 @@ def read_fields(
     return columns
 
 
-def _with_outcome_spelling(schema: Schema, name: str, column: Column) -> Column:
+def _with_outcome_spelling(schema: Schema, name: str, column: Categorical) -> Categorical:
     """A typed "won." must not pass for one more open stage."""
     closing = (*schema.outcome.won.get(name, ()), *schema.outcome.lost.get(name, ()))
-    spelt = {bare(value): value for value in closing if bare(value).isalpha()}
+    spelt = {slug(value): value for value in closing if slug(value).isalpha()}
     if not spelt:
         return column
-    return column.map(lambda v: v if v is None or v in closing else spelt.get(bare(v), v))
+    return column.map(lambda v: v if v is None or v in closing else spelt.get(slug(v), v))
 
 
-def required(sheet: Sheet, header: str, column: Column, what: str) -> Column:
+def required(sheet: Sheet, header: str, column: Categorical, what: str) -> Categorical:
     if None in column.values:
         cell = sheet.columns[header].values[column.values.index(None)]
         raise sheet.fault(header, CellError(cell, f"is no {what}. Fill it in, or remove the row."))
     return column
 
 
-def times(column: Column) -> Column:
+def times(column: Categorical) -> Categorical:
     """A date column, whose values are days or UTC times, as datetimes."""
     parse = datetime.fromisoformat
     values = [iso and parse(iso if len(iso) > 10 else f"{iso}T00Z") for iso in column.values]
-    return Column(values, column.codes)
+    return Categorical(values, column.codes)
 
 
-def rows_of(columns: Sequence[Column], rows: Indices | None = None) -> Iterator[tuple[Any, ...]]:
+def rows_of(
+    columns: Sequence[Categorical], rows: Indices | None = None
+) -> Iterator[tuple[Any, ...]]:
     """Row by row, without ever holding every cell."""
     rows = np.arange(len(columns[0].codes)) if rows is None else rows
     starts = range(0, len(rows), CHUNK_ROWS)

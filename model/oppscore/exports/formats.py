@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from oppscore.base import UserError
+from oppscore.crm.categorical import Categorical
 from oppscore.crm.files import Dialect
 from oppscore.exports.delimited import grid_sheet, text_sheet
-from oppscore.exports.sheet import Column, Sheet, tidy
+from oppscore.exports.sheet import Sheet, tidy
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
 
@@ -120,12 +121,12 @@ def _parquet(path: Path, data: bytes) -> Sheet:
     return Sheet.of(str(path), tidy(table.column_names), columns, np.arange(1, len(table) + 1))
 
 
-def _typed(cells: list[Any]) -> Column:
+def _typed(cells: list[Any]) -> Categorical:
     try:
-        column = Column.of(cells)
+        column = Categorical.of(cells)
     except TypeError:  # Lists cannot be told apart by hash.
-        column = Column.of(map(_text, cells))
-    return Column(tidy(list(map(_text, column.values))), column.codes)
+        column = Categorical.of(map(_text, cells))
+    return Categorical(tidy(list(map(_text, column.values))), column.codes)
 
 
 def _text(value: Any) -> str:

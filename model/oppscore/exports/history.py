@@ -8,6 +8,7 @@ from operator import attrgetter
 import numpy as np
 
 from oppscore.base import UserError
+from oppscore.crm.categorical import Categorical
 from oppscore.crm.events import Event
 from oppscore.crm.files import Dialect, History
 from oppscore.crm.ids import long_salesforce_id
@@ -16,7 +17,7 @@ from oppscore.exports.cells import CellReader
 from oppscore.exports.fields import read_fields, required, rows_of, spellings, times
 from oppscore.exports.formats import open_sheet
 from oppscore.exports.lines import line_events
-from oppscore.exports.sheet import Column, Sheet, bare
+from oppscore.exports.sheet import Sheet, slug
 
 
 def history_events(
@@ -46,7 +47,7 @@ def history_events(
 
 def _keys(
     schema: Schema, sheet: Sheet, deal: str, time: str, dialect: Dialect, others: dict[str, str]
-) -> tuple[Column, Column, Dialect]:
+) -> tuple[Categorical, Categorical, Dialect]:
     """Each row's deal and time, and the dialect with the date order that the file shows."""
     types: dict[str, FieldType] = {h: schema.deal.fields[name].type for name, h in others.items()}
     reader = CellReader(sheet, types | {deal: "id", time: "date"}, dialect, None)
@@ -70,13 +71,13 @@ def _states(
     ids, at, dialect = _keys(schema, sheet, deal, time, dialect, headers)
     columns = read_fields(schema, DEAL, sheet, headers, dialect)
     order = _chronological(at)
-    ordered = [Column(c.values, c.codes[order]) for c in (*columns.values(), ids, at)]
+    ordered = [Categorical(c.values, c.codes[order]) for c in (*columns.values(), ids, at)]
     for row in rows_of(ordered):
         fields = dict(zip(columns, row, strict=False))
         yield Event(entity=DEAL, id=row[-2], op="patch", time=row[-1], fields=fields)
 
 
-def _chronological(at: Column) -> np.ndarray:
+def _chronological(at: Categorical) -> np.ndarray:
     """Rows by time. A file that lists the newest first is taken to do so within one time too."""
     seconds = np.array([moment.timestamp() for moment in at.values])[at.codes]
     steps = np.diff(seconds)
@@ -89,7 +90,7 @@ class _Changes:
     """A row for each change of one field, as in Salesforce's OpportunityFieldHistory."""
 
     def __init__(
-        self, schema: Schema, sheet: Sheet, dialect: Dialect, ids: Column, at: Column
+        self, schema: Schema, sheet: Sheet, dialect: Dialect, ids: Categorical, at: Categorical
     ) -> None:
         self._schema, self._sheet, self._dialect = schema, sheet, dialect
         self._ids, self._at = ids, at
@@ -101,9 +102,9 @@ class _Changes:
         new: str,
         opened: Mapping[str, datetime | None],
     ) -> list[Event]:
-        events, changed = [], self._sheet.columns[field].map(bare)
+        events, changed = [], self._sheet.columns[field].map(slug)
         for name, options in spellings(self._schema.deal.fields).items():
-            rows = changed.where(set(map(bare, options)).__contains__)
+            rows = changed.where(set(map(slug, options)).__contains__)
             if not rows.any():
                 continue
             ids, at = self._ids.only(rows), self._at.only(rows)

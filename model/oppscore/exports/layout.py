@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from oppscore.exports.sheet import bare, tidy
+from oppscore.exports.sheet import slug, tidy
 
 Row = list[str]
 
@@ -37,7 +37,7 @@ def find_layout(text: str, expected: Collection[str], separators: str = ",;\t|")
     parses = {separator: list(_head_rows(head, separator)) for separator in separators}
     separator = max(parses, key=lambda s: _evenness([row for row, _ in parses[s]]))
     rows = [tidy(row) for row, _ in parses[separator]]
-    place = _header_place(rows, {bare(name) for name in expected})
+    place = _header_place(rows, {slug(name) for name in expected})
     if place is None:
         return None
     headers, end = rows[place], parses[separator][place][1]
@@ -69,7 +69,7 @@ def _evenness(rows: list[Row]) -> tuple[int, int]:
 
 def _header_place(rows: list[Row], expected: set[str]) -> int | None:
     """The first row that is nearly as full of different words as any."""
-    known = [len(expected.intersection(map(bare, row))) for row in rows] if expected else []
+    known = [len(expected.intersection(map(slug, row))) for row in rows] if expected else []
     if max(known, default=0) > 1:
         return known.index(max(known))
     words = [len({cell for cell in row if not _FIGURE.fullmatch(cell)}) for row in rows]

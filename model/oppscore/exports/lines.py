@@ -26,9 +26,9 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
 
 def line_events(schema: Schema, path: Path) -> Iterator[Event]:
     """The file's events, admitted. Blank lines are skipped."""
-    admit = Intake(schema).admit
+    normalize = Intake(schema).normalize
     for number, message in numbered_lines(path):
         try:
-            yield admit(Event.parse(message))
+            yield normalize(Event.parse(message))
         except BadEventError as error:
             raise UserError(f"{path}, line {number}: {error}") from None

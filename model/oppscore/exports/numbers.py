@@ -32,7 +32,7 @@ _ALIKE = bytes.maketrans(b"23456789", b"11111111")
 _TO_POINT = bytes.maketrans(b",", b".")
 
 
-class Figure(NamedTuple):
+class ParsedNumber(NamedTuple):
     """A cell's value under each decimal mark that can read it, and its % or currency."""
 
     point: float | None
@@ -50,7 +50,7 @@ class _Form(NamedTuple):
     unit: str | None
 
 
-def figure(cell: str) -> Figure | None:
+def parse_number(cell: str) -> ParsedNumber | None:
     if len(cell) > 64:
         return None
     if not cell.isascii():
@@ -60,7 +60,9 @@ def figure(cell: str) -> Figure | None:
     digits = cell[form.digits].encode()
     point = form.sign * float(digits.translate(None, b",' ")) if form.point else None
     comma = form.sign * float(digits.translate(_TO_POINT, b".' ")) if form.comma else None
-    return Figure(point, comma, form.unit) if abs(point or comma or 0) < LARGEST_NUMBER else None
+    return (
+        ParsedNumber(point, comma, form.unit) if abs(point or comma or 0) < LARGEST_NUMBER else None
+    )
 
 
 @lru_cache(maxsize=1 << 14)
@@ -100,8 +102,8 @@ def plain_numbers(cells: list[str]) -> list[float | None] | None:
     return numbers if max(map(abs, filter(None, numbers)), default=0) < LARGEST_NUMBER else None
 
 
-def figures(cells: list[str]) -> list[Figure | None]:
-    found = [None if cell in ABSENT else figure(cell) for cell in cells]
+def parse_numbers(cells: list[str]) -> list[ParsedNumber | None]:
+    found = [None if cell in ABSENT else parse_number(cell) for cell in cells]
     for cell, read in zip(cells, found, strict=True):
         # An accountant's zero, "$ -", is as empty as "-".
         if read is None and cell not in ABSENT and cell.strip("$€£ ") != "-":
@@ -109,7 +111,7 @@ def figures(cells: list[str]) -> list[Figure | None]:
     return found
 
 
-def marks_shown(found: Iterable[Figure | None]) -> list[DecimalMark]:
+def marks_shown(found: Iterable[ParsedNumber | None]) -> list[DecimalMark]:
     """The decimal marks that some value could not be read without, the commoner first."""
     shown: list[DecimalMark] = [
         "." if comma is None else ","

@@ -2,18 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Self
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Self
 
 from oppscore.base import UserError
-from oppscore.crm.values import fold
-
-Indices = NDArray[np.integer[Any]]
+from oppscore.crm.categorical import Categorical, Indices
+from oppscore.crm.values import casefold
 
 
 class CellError(ValueError):
@@ -33,44 +28,9 @@ class DialectError(UserError):
 
 
 @dataclass(frozen=True)
-class Column:
-    """Each distinct value once, so that each is converted once."""
-
-    values: list[Any]
-    codes: Indices
-
-    @classmethod
-    def of(cls, cells: Iterable[Any]) -> Self:
-        seen: dict[Any, int] = {}
-        codes = np.fromiter((seen.setdefault(cell, len(seen)) for cell in cells), np.int32)
-        return cls(list(seen), codes)
-
-    def cells(self, rows: slice | Indices = slice(None)) -> list[Any]:
-        cells: list[Any] = self._objects[self.codes[rows]].tolist()
-        return cells
-
-    @cached_property
-    def _objects(self) -> NDArray[np.object_]:
-        return np.fromiter(self.values, object, len(self.values))
-
-    def where(self, test: Callable[[Any], object]) -> NDArray[np.bool_]:
-        return np.fromiter(map(test, self.values), bool, len(self.values))[self.codes]
-
-    def map(self, change: Callable[[Any], Any]) -> "Column":
-        return Column(list(map(change, self.values)), self.codes)
-
-    def only(self, rows: NDArray[np.bool_]) -> "Column":
-        """These rows, without the values that only the others had."""
-        codes = self.codes[rows]
-        used = np.bincount(codes, minlength=len(self.values)) > 0
-        values = list(map(self.values.__getitem__, np.flatnonzero(used).tolist()))
-        return Column(values, (np.cumsum(used, dtype=np.int32) - 1)[codes])
-
-
-@dataclass(frozen=True)
 class Sheet:
     source: str  # What messages call it.
-    columns: dict[str, Column]
+    columns: dict[str, Categorical]
     rows: Indices  # Each row's number, as a spreadsheet shows it.
     separator: str | None = None
     repeats: dict[str, str] = field(default_factory=dict)  # "Amount (2)" repeats "Amount".
@@ -80,7 +40,7 @@ class Sheet:
         cls,
         source: str,
         headers: Sequence[str],
-        columns: Sequence[Column],
+        columns: Sequence[Categorical],
         rows: Indices,
         separator: str | None = None,
     ) -> Self:
@@ -90,14 +50,14 @@ class Sheet:
         for place, (header, column) in enumerate(zip(headers, columns, strict=True), 1):
             name = first = " ".join(header.split()) or f"column {place}"
             copies = 1
-            while fold(name) in taken:
+            while casefold(name) in taken:
                 copies += 1
                 name = f"{first} ({copies})"
             if header or any(column.values):
-                taken[fold(name)] = name
+                taken[casefold(name)] = name
                 sheet.columns[name] = column
             if copies > 1:
-                sheet.repeats[name] = taken[fold(first)]
+                sheet.repeats[name] = taken[casefold(first)]
         return sheet
 
     def __len__(self) -> int:
@@ -106,7 +66,7 @@ class Sheet:
     def match(self, spellings: Mapping[str, Sequence[str]]) -> dict[str, str]:
         """The header of each name that has one. Closer spellings are served first."""
         found: dict[str, str] = {}
-        for form in (fold, bare):
+        for form in (casefold, slug):
             free = {form(h): h for h in reversed(self.columns) if h not in found.values()}
             for rank in range(max(map(len, spellings.values()), default=0)):
                 for name, options in spellings.items():
@@ -130,7 +90,7 @@ class Sheet:
         return kind(f"{self.source}, row {row}, column `{header}`: {value} {error}")
 
 
-def bare(name: str) -> str:
+def slug(name: str) -> str:
     """Letters and digits alone, so that `Close Date`, `close_date` and `CloseDate` are one."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold()) or name
 

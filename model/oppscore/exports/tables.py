@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from oppscore.base import UserError
+from oppscore.crm.categorical import Categorical, Indices
 from oppscore.crm.events import UNDATED, Event
 from oppscore.crm.schema import DEAL, Schema
-from oppscore.crm.values import YES, fold, label
+from oppscore.crm.values import YES, casefold, label
 from oppscore.exports.fields import (
     depended_on,
     read_fields,
@@ -22,7 +23,7 @@ from oppscore.exports.fields import (
 )
 from oppscore.exports.formats import frame_sheet, open_sheet
 from oppscore.exports.history import history_events
-from oppscore.exports.sheet import CellError, Column, Indices, Sheet
+from oppscore.exports.sheet import CellError, Sheet
 
 MAX_ID_LENGTH = 512
 
@@ -122,12 +123,14 @@ class TableRows:
         headers = {name: header for name, header in headers.items() if name in read}
         self._columns = read_fields(schema, entity, sheet, headers, table.dialect)
         modified = self._columns.get(table.modified or "")
-        self._times = times(modified) if modified else Column([None], np.zeros(len(sheet), int))
+        self._times = (
+            times(modified) if modified else Categorical([None], np.zeros(len(sheet), int))
+        )
         if table.id in headers:
             self._ids = self._columns[table.id]
             self._check_ids(sheet, headers[table.id])
         else:
-            self._ids = Column(list(map(str, range(1, len(sheet) + 1))), np.arange(len(sheet)))
+            self._ids = Categorical(list(map(str, range(1, len(sheet) + 1))), np.arange(len(sheet)))
 
     def events(
         self,
@@ -143,7 +146,7 @@ class TableRows:
             time = row[-1] or exported_at or last_change.get(row[-2], UNDATED)
             upsert = build({**event, "id": row[-2], "time": time})
             fields = upsert.__dict__["fields"] = dict(zip(names, row, strict=False))
-            if self._deleted and fold(label(fields.get(self._deleted) or "") or "") in YES:
+            if self._deleted and casefold(label(fields.get(self._deleted) or "") or "") in YES:
                 upsert.op = "delete"
             yield upsert
 

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from oppscore.crm.values import fold
+from oppscore.crm.compiled import compiled
+from oppscore.crm.values import casefold
 from oppscore.features.columns import Column
-from oppscore.features.compiled import compiled
 from oppscore.features.facts import Facts
 from oppscore.features.text import hashed_words
 
@@ -140,8 +140,8 @@ def _vocabulary(counts: Counter[str], min_count: int, max_categories: int) -> di
     folded: Counter[str] = Counter()
     spellings: dict[str, str] = {}
     for spelling, count in counts.most_common():
-        folded[fold(spelling)] += count
-        spellings.setdefault(fold(spelling), spelling)
+        folded[casefold(spelling)] += count
+        spellings.setdefault(casefold(spelling), spelling)
     ranked = sorted(folded, key=lambda category: (-folded[category], category))
     common = [category for category in ranked[:max_categories] if folded[category] >= min_count]
     rare = folded.total() - sum(folded[category] for category in common)
@@ -152,7 +152,7 @@ class _Codes(dict[Any, Any]):
     """A category's place among its column's features, or -1; for a list, those of its items."""
 
     def __init__(self, column: Encoding) -> None:
-        self._known = {fold(category): code for code, category in enumerate(column.categories)}
+        self._known = {casefold(category): code for code, category in enumerate(column.categories)}
         self._other = len(column.categories) if column.other else -1
 
     def __missing__(self, value: str | tuple[str, ...] | None) -> Any:
@@ -161,7 +161,7 @@ class _Codes(dict[Any, Any]):
         if isinstance(value, tuple):
             self[value] = sorted({self[item] for item in value} - {-1})
         else:
-            self[value] = -1 if value is None else self._known.get(fold(value), self._other)
+            self[value] = -1 if value is None else self._known.get(casefold(value), self._other)
         return self[value]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from oppscore.crm.records import Record
 from oppscore.crm.schema import DEAL, Schema
 from oppscore.crm.store import Fields, Store
-from oppscore.crm.values import PARSERS, fold
+from oppscore.crm.values import PARSERS, casefold
 from oppscore.features import trajectory
 from oppscore.features.columns import Column
 from oppscore.features.trajectory import day
@@ -73,8 +73,8 @@ class Batch:
         codes = self.values(holder, self._schema.tables[holder].currency or "")
         if holder != table:
             codes = list(chain.from_iterable(map(repeat, codes, self._counts[table])))
-        known = {fold(code): rate for code, rate in self._schema.rates.items()}
-        rates = {code: known.get(fold(code)) if code else 1.0 for code in set(codes)}
+        known = {casefold(code): rate for code, rate in self._schema.rates.items()}
+        rates = {code: known.get(casefold(code)) if code else 1.0 for code in set(codes)}
         return list(map(rates.get, codes))
 
     def _fetch(self, table: str, names: set[str]) -> None:

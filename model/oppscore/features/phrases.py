@@ -21,7 +21,7 @@ def _phraser(column: Column) -> Callable[[Any], str]:
     if column.measure in _DERIVED:
         return partial(_DERIVED[column.measure], label)
     if column.kind == "number":
-        return lambda value: f"{label}: {figure(value, grouped)}"
+        return lambda value: f"{label}: {format_number(value, grouped)}"
     return lambda value: f"{label}: {_short(', '.join(value) if column.kind == 'list' else value)}"
 
 
@@ -31,7 +31,7 @@ def _short(text: str) -> str:
     return text if len(text) <= MAX_VALUE_LENGTH else text[: MAX_VALUE_LENGTH - 1] + "…"
 
 
-def figure(value: float, grouped: bool = True) -> str:
+def format_number(value: float, grouped: bool = True) -> str:
     if -1000 < value < 1000:
         return f"{value:.5g}" if abs(value) >= 1 else f"{value:.3g}"
     return f"{round(value):,}" if grouped or value >= 10_000 else str(round(value))
@@ -73,7 +73,7 @@ _DERIVED: dict[str, Callable[[str, Any], str]] = {
     "changes": lambda label, n: f"{label} changed {_counted(n, 'time')}" if n else f"{label} held",
     "growth": _growth,
     "count": lambda label, count: _counted(count, _lowered(label)),
-    "total": lambda label, total: f"{label}: {figure(total)} in all",
-    "average": lambda label, mean: f"{label}: {figure(mean)} on average",
+    "total": lambda label, total: f"{label}: {format_number(total)} in all",
+    "average": lambda label, mean: f"{label}: {format_number(mean)} on average",
     "empty": lambda label, _: f"{label}: none",
 }

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from oppscore.features.compiled import compiled
+from oppscore.crm.compiled import compiled
 
 _SEPARATOR, _LETTER, _WORD = 0, 1, 2
 

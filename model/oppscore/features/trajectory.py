@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import Any
 
 from oppscore.crm.records import Observation
-from oppscore.crm.values import DAY, day_number, fold
+from oppscore.crm.values import DAY, casefold, day_number
 
 
 @lru_cache(maxsize=1 << 14)
@@ -35,7 +35,7 @@ def _same(one: Any, other: Any) -> bool:
 
 @lru_cache(maxsize=1 << 10)
 def _folded(stage: Any) -> str:
-    return fold(str(stage))
+    return casefold(str(stage))
 
 
 def pushes(seen: list[Observation]) -> int | None:

@@ -5,9 +5,9 @@ from datetime import date
 import numpy as np
 from pydantic import BaseModel, Field
 
-from oppscore.forecast.pipeline import Pipeline, Views
+from oppscore.forecast.pipeline import Pipeline, PipelineSnapshots
 from oppscore.forecast.totals import Estimate, Total
-from oppscore.training.lives import moment
+from oppscore.training.lifecycles import moment
 from oppscore.training.table import Floats
 
 
@@ -60,7 +60,9 @@ class Summary(BaseModel):
         )
 
 
-def judge(pipeline: Pipeline, views: Views, total: Total, worth: Floats | None) -> Trial:
+def backtest_trial(
+    pipeline: Pipeline, views: PipelineSnapshots, total: Total, worth: Floats | None
+) -> Trial:
     """`worth` stands in for missing amounts, so that the rivals are not left without any."""
     won, chance = views.won_within(pipeline.days), _stage_probabilities(pipeline, views)
     left = pipeline.pace.get("days_left")
@@ -82,7 +84,7 @@ def judge(pipeline: Pipeline, views: Views, total: Total, worth: Floats | None) 
     return Trial(as_of=day, deals=total.deals, wins=result(total.wins, ones, ones), amount=amount)
 
 
-def _stage_probabilities(pipeline: Pipeline, views: Views) -> Floats:
+def _stage_probabilities(pipeline: Pipeline, views: PipelineSnapshots) -> Floats:
     """The CRM's own probability; failing that, the stage's win rate, or else that of all deals."""
     past, pace = pipeline.past, pipeline.pace
     ended = past.take(past.closed < views.day[0] + 1)

@@ -12,12 +12,12 @@ from threadpoolctl import threadpool_limits
 from oppscore.base import UserError
 from oppscore.crm.events import Event
 from oppscore.crm.schema import DEAL, Schema
-from oppscore.crm.values import day_of, fold, label
-from oppscore.forecast.backtest import Summary, Trial, judge
-from oppscore.forecast.odds import FEWEST_PERIODS, Odds
-from oppscore.forecast.pipeline import Pipeline, Views
+from oppscore.crm.values import casefold, day_of, label
+from oppscore.forecast.backtest import Summary, Trial, backtest_trial
+from oppscore.forecast.horizon import FEWEST_PERIODS, HorizonModel
+from oppscore.forecast.pipeline import Pipeline, PipelineSnapshots
 from oppscore.forecast.totals import Total
-from oppscore.training.lives import moment
+from oppscore.training.lifecycles import moment
 from oppscore.training.settings import TrainingSettings
 
 
@@ -58,11 +58,11 @@ def forecast(
     clock = day_of(datetime.now(UTC))
     pipeline = Pipeline(schema, events, days, clock)
     today = day_of(as_of) if as_of else clock if clock - pipeline.end <= days else pipeline.end
-    present, odds = pipeline.present(today), Odds(pipeline, pipeline.end, settings)
-    _require_enough(pipeline, present, odds, settings)
+    present, horizon = pipeline.present(today), HorizonModel(pipeline, pipeline.end, settings)
+    _require_enough(pipeline, present, horizon, settings)
     random = np.random.default_rng(settings.seed)
     with threadpool_limits(1, "blas"):
-        prospects = odds.of(present, random)
+        prospects = horizon.of(present, random)
         total = prospects.total(np.arange(len(present.deal)), random)
         parts = [
             Part(value=value, **dict(prospects.total(np.array(rows), random)))
@@ -91,25 +91,31 @@ def _trials(pipeline: Pipeline, count: int, settings: TrainingSettings) -> Itera
     last = pipeline.past_days[-1]
     cuts = [day for day in pipeline.past_days if (last - day) % pipeline.days == 0]
     for day in cuts[max(len(cuts) - count, 0) :]:
-        views, odds = pipeline.past.take(pipeline.past.day == day), Odds(pipeline, day, settings)
-        if len(views.deal) and odds.is_ready:
+        views, horizon = (
+            pipeline.past.take(pipeline.past.day == day),
+            HorizonModel(pipeline, day, settings),
+        )
+        if len(views.deal) and horizon.is_ready:
             random = np.random.default_rng([settings.seed, day])
-            prospects = odds.of(views, random)
+            prospects = horizon.of(views, random)
             total = prospects.total(np.arange(len(views.deal)), random)
-            yield judge(pipeline, views, total, prospects.worth)
+            yield backtest_trial(pipeline, views, total, prospects.worth)
 
 
 def _require_enough(
-    pipeline: Pipeline, present: Views, odds: Odds, settings: TrainingSettings
+    pipeline: Pipeline,
+    present: PipelineSnapshots,
+    horizon: HorizonModel,
+    settings: TrainingSettings,
 ) -> None:
     if not len(present.deal):
         raise UserError("There is no open deal with an opening date. Export the open deals too.")
-    if not odds.is_ready:
+    if not horizon.is_ready:
         raise UserError(
             f"Too little history for a forecast of {pipeline.days:,} days. It needs "
             f"{FEWEST_PERIODS} such periods, {settings.min_outcomes} deals that were won within "
-            f"one and as many that were not; there are {int(odds.periods)}, {odds.wins:,} and "
-            f"{odds.misses:,}. Export a longer period, or change --days."
+            f"one and as many that were not; there are {int(horizon.periods)}, {horizon.wins:,} and "
+            f"{horizon.misses:,}. Export a longer period, or change --days."
         )
 
 
@@ -121,7 +127,9 @@ def _field(schema: Schema, name: str) -> tuple[str, str]:
         if not any(schema.tables[join.table].many for join in schema.route(table))
         for field in schema.tables[table].fields
     }
-    found = fields.get(name) or {fold(known): it for known, it in fields.items()}.get(fold(name))
+    found = fields.get(name) or {casefold(known): it for known, it in fields.items()}.get(
+        casefold(name)
+    )
     if found is None:
         raise UserError(
             f"`{name}` is not a field with one value for each deal. "
@@ -131,11 +139,11 @@ def _field(schema: Schema, name: str) -> tuple[str, str]:
 
 
 def _split(
-    pipeline: Pipeline, present: Views, table: str, field: str
+    pipeline: Pipeline, present: PipelineSnapshots, table: str, field: str
 ) -> Iterator[tuple[str | None, list[int]]]:
     rows, spellings = defaultdict(list), dict[str, str | None]()
     for row, value in enumerate(pipeline.batch(present.table.ids.tolist(), 0).values(table, field)):
         text = "" if value is None else "; ".join(value) if type(value) is tuple else label(value)
-        spellings.setdefault(fold(text or ""), text or None)
-        rows[fold(text or "")].append(row)
+        spellings.setdefault(casefold(text or ""), text or None)
+        rows[casefold(text or "")].append(row)
     return ((spellings[folded], some) for folded, some in rows.items())

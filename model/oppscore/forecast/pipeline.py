@@ -17,9 +17,9 @@ from oppscore.crm.records import Record
 from oppscore.crm.schema import DEAL, Schema
 from oppscore.features.columns import Column, Kind, Measure
 from oppscore.features.facts import Batch
-from oppscore.training.choice import usable_columns
 from oppscore.training.examples import examples_of
-from oppscore.training.past import past_of
+from oppscore.training.feature_selection import usable_columns
+from oppscore.training.history import history_of
 from oppscore.training.replay import Replay
 from oppscore.training.table import Flags, Floats, Indexes, Table, key
 
@@ -38,7 +38,7 @@ _TIMELESS = ("value", "values", "count", "total", "average")
 
 
 @dataclass(frozen=True)
-class Views:
+class PipelineSnapshots:
     """Rows of open deals, each at the end of the day `table.time`, and what became of them."""
 
     table: Table
@@ -53,9 +53,9 @@ class Views:
     def day(self) -> Floats:
         return self.table.time
 
-    def take(self, rows: Flags) -> "Views":
+    def take(self, rows: Flags) -> "PipelineSnapshots":
         arrays = {name: part[rows] for name, part in vars(self).items() if name != "table"}
-        return Views(self.table.take(rows), **arrays)
+        return PipelineSnapshots(self.table.take(rows), **arrays)
 
     def won_within(self, days: int) -> Flags:
         return self.won & (self.closed < self.day + 1 + days)
@@ -76,7 +76,7 @@ class Pipeline:
         self._opened = np.where(np.isnan(self._opened), self._tracked_from, self._opened)
         self._require_dates()
         self.undated = int((np.isnan(self._opened) & (self._closed == inf)).sum())
-        self._past = past_of(replay)
+        self._past = history_of(replay)
         self._examples = examples_of(self._past)
         self.end = self._end(clock)
         self.past_days, self.replayed = self._choose_days()
@@ -101,7 +101,7 @@ class Pipeline:
         }
 
     @cached_property
-    def past(self) -> Views:
+    def past(self) -> PipelineSnapshots:
         wanted = {day: self._ids[self._open_on(day)].tolist() for day in self.past_days}
         if self.replayed:
             tracked = self._past.tracked
@@ -113,7 +113,7 @@ class Pipeline:
         hidden = name and (name in self._examples.leaks or self.schema.deal.fields[name].exclude)
         return self._views(batches, amounts=not hidden or self._is_replayed(name))
 
-    def present(self, today: int) -> Views:
+    def present(self, today: int) -> PipelineSnapshots:
         ids = self._ids[(self._closed == inf) & ~np.isnan(self._opened)].tolist()
         return self._views([(today, ids, self.batch(ids, today))], amounts=True)
 
@@ -123,14 +123,16 @@ class Pipeline:
         deals = [Record.load(store.states[DEAL][id]) for id in ids]
         return Batch(self.schema, store, ids, deals, day)
 
-    def _views(self, batches: Iterable[tuple[int, list[str], Batch]], *, amounts: bool) -> Views:
+    def _views(
+        self, batches: Iterable[tuple[int, list[str], Batch]], *, amounts: bool
+    ) -> PipelineSnapshots:
         name = self.schema.roles.amount
         amount = [_column(name, "value", "number")] if name and amounts else []
         columns = list({key(c): c for c in (*self.columns, *self.pace.values(), *amount)}.values())
         parts = (Table.of(columns, batch.facts(columns), ids, day) for day, ids, batch in batches)
         table = Table.join(columns, parts)
         deal = np.array([self._numbers[id] for id in table.ids], np.int64)
-        return Views(
+        return PipelineSnapshots(
             table,
             deal,
             age=np.maximum(table.time - np.floor(self._opened[deal]), 0),

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import stats
 from sklearn.linear_model import LogisticRegression
 
-from oppscore.forecast.pipeline import Views
+from oppscore.forecast.pipeline import PipelineSnapshots
 from oppscore.forecast.totals import DRAWS
 from oppscore.training.table import Flags, Floats
 
@@ -15,7 +15,9 @@ class Regression:
     """`periods` is how many horizons the views cover, and `spent` how many terms describe a
     period as a whole rather than a deal. The design's first column is such a term: 1."""
 
-    def __init__(self, design: Floats, won: Flags, views: Views, periods: float, spent: int = 1):
+    def __init__(
+        self, design: Floats, won: Flags, views: PipelineSnapshots, periods: float, spent: int = 1
+    ):
         self._design, self._deal, self._periods, self._spent = design, views.deal, periods, spent
         model = LogisticRegression(C=1 / RIDGE, solver="newton-cholesky", fit_intercept=False)
         chance = model.fit(design, won).predict_proba(design)[:, 1]
@@ -40,10 +42,10 @@ class Regression:
         inverse = np.linalg.inv((design.T * self._variance) @ design + prior)
         root = inverse @ np.linalg.cholesky(pulls.T @ pulls + prior)
         weights: Floats = self._weights + root @ random.standard_normal((len(root), DRAWS))
-        weights[0] += self._swings(random)
+        weights[0] += self._period_effects(random)
         return weights
 
-    def _swings(self, random: np.random.Generator) -> Floats:
+    def _period_effects(self, random: np.random.Generator) -> Floats:
         """Good and bad periods: shifts in log odds, as large as luck leaves unexplained."""
         spread = max(np.sum(self._miss**2 - self._luck) / np.sum(self._luck**2), 0)
         # Few periods leave both their mean and their spread in doubt.

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from oppscore.crm.records import Record
 from oppscore.crm.schema import DEAL, Schema
-from oppscore.crm.values import DAY, fold
+from oppscore.crm.values import DAY, casefold
 from oppscore.features.facts import Facts
 from oppscore.features.phrases import phrase
 from oppscore.scoring.model import Model
-from oppscore.scoring.peers import Peers
+from oppscore.scoring.neighbours import Neighbours
 
 MIN_GAIN = 0.02  # Below this, a gain is as likely the model's noise as anything in the deal.
 MIN_SHARE = 0.05  # Of similar deals must have a value for it to be advised.
@@ -20,8 +20,8 @@ QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)  # Of similar deals' numbers, the ones t
 
 
 class Adviser:
-    def __init__(self, model: Model, peers: Peers, schema: Schema) -> None:
-        self._model, self._peers, self._schema = model, peers, schema
+    def __init__(self, model: Model, neighbours: Neighbours, schema: Schema) -> None:
+        self._model, self._neighbours, self._schema = model, neighbours, schema
         actionable = {name for name, field in schema.deal.fields.items() if field.actionable}
         self._levers = [
             index
@@ -39,7 +39,7 @@ class Adviser:
         if not self._levers:
             return []
         model, columns = self._model, self._model.card.columns
-        similar = self._peers.nearest(model.encoder.encode(read([deal]), 1), self._context)
+        similar = self._neighbours.nearest(model.encoder.encode(read([deal]), 1), self._context)
         options = list(self._options(deal, similar))
         versions = [
             deal.edited(DEAL, {columns[index].field: value}, today * DAY, self._schema.tracked)
@@ -63,7 +63,10 @@ class Adviser:
 
     def _options(self, deal: Record, similar: NDArray[np.bool_]) -> Iterator[tuple[int, Any]]:
         for index in self._levers:
-            column, values = self._model.card.columns[index], self._peers.values(index, similar)
+            column, values = (
+                self._model.card.columns[index],
+                self._neighbours.values(index, similar),
+            )
             if len(values) < max(3, MIN_SHARE * similar.sum()):
                 continue
             if column.kind == "number":
@@ -81,4 +84,6 @@ class Adviser:
         code = (
             deal.fields.get(table.currency or "") if table.fields[field].type == "money" else None
         )
-        return next((r for c, r in self._schema.rates.items() if fold(c) == fold(str(code))), 1.0)
+        return next(
+            (r for c, r in self._schema.rates.items() if casefold(c) == casefold(str(code))), 1.0
+        )

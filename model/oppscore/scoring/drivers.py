@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from oppscore.features.compiled import compiled
+from oppscore.crm.compiled import compiled
 from oppscore.features.encoder import Encoder, Rows
 from oppscore.scoring.kernel import Kernel
 

@@ -19,7 +19,7 @@ def details(scorer: Scorer, id: str, deal: Record, today: int) -> dict[str, Any]
     for place, group in enumerate(model.encoder.groups):
         values = [phrase(column, value) for column, value in known if column.group == group]
         own = [index for index, column in enumerate(columns) if column.group == group]
-        won = model.sample.won[scorer.peers.nearest(rows, own)]
+        won = model.sample.won[scorer.neighbours.nearest(rows, own)]
         similar = Similar(deals=len(won), win_rate=round(float(won.mean()), 3)) if values else None
         impact = round(probability - ablated[place], 4) + 0.0
         groups.append(GroupImpact(group=group, impact=impact, values=values, similar=similar))

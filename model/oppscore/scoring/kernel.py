@@ -7,7 +7,7 @@ A default rules out nothing, so ablating a group is leaving its masks out.
 import numpy as np
 from numpy.typing import NDArray
 
-from oppscore.features.compiled import compiled
+from oppscore.crm.compiled import compiled
 from oppscore.features.encoder import Encoder, Rows
 from oppscore.scoring import lanes
 from oppscore.scoring.lanes import LANES

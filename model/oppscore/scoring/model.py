@@ -103,7 +103,9 @@ class Model:
         margins, bins = self.kernel.run(rows)
         return Ranking(*rank(margins, limit, rows.starts, rows.features, bins, *self._ranking))
 
-    def judge(self, facts: Facts, size: int, limit: int) -> tuple[list[float], list[Drivers]]:
+    def predict_with_drivers(
+        self, facts: Facts, size: int, limit: int
+    ) -> tuple[list[float], list[Drivers]]:
         """Each deal's probability; and its positive then its negative drivers, deal after deal."""
         ranking = self.rank(self.encoder.encode(facts, size), limit)
         groups, books = self.encoder.groups, self._phrasebooks

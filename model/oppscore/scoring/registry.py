@@ -14,8 +14,8 @@ from pydantic import BaseModel, ValidationError
 from oppscore.base import UserError, describe
 from oppscore.crm.schema import Schema
 from oppscore.scoring import bundle
+from oppscore.scoring.artifacts import store_at
 from oppscore.scoring.model import Model
-from oppscore.scoring.shelf import shelf_at
 
 _ID = re.compile(r"\d{8}-[0-9a-f]+")
 _LOG, _ENTRY = "decisions", "decision.json"
@@ -40,7 +40,7 @@ class OvertakenError(UserError):
 
 class Registry:
     def __init__(self, url: str) -> None:
-        self._shelf = shelf_at(url)
+        self._store = store_at(url)
 
     def current(self) -> str | None:
         latest = self.latest()
@@ -54,21 +54,21 @@ class Registry:
         return [self._decision(number) for number in sorted(self._numbers())]
 
     def ids(self) -> list[str]:
-        return sorted(filter(_ID.fullmatch, self._shelf.names("")))
+        return sorted(filter(_ID.fullmatch, self._store.names("")))
 
     def load(self, id: str | None = None) -> Model:
-        id, place = id or self.current(), self._shelf.address("")
+        id, place = id or self.current(), self._store.address("")
         if id is None:
             raise UserError(f"There is no model in {place}. Run `oppscore train` first.")
         if id not in self.ids():
             raise UserError(f"There is no model {id} in {place}. See `oppscore models list`.")
-        model = bundle.unpack(id, lambda name: self._shelf.read(f"{id}/{name}"))
+        model = bundle.unpack(id, lambda name: self._store.read(f"{id}/{name}"))
         if model.id != id:
             raise UserError(f"The folder {id} holds model {model.id}. Give it back that name.")
         return model
 
     def report(self, id: str) -> str:
-        return self._shelf.address(f"{id}/{bundle.REPORT}")
+        return self._store.address(f"{id}/{bundle.REPORT}")
 
     def add(self, model: Model, report: str = "") -> None:
         """Adding a model again changes nothing, unless its bundle needs mending."""
@@ -76,9 +76,9 @@ class Registry:
             with suppress(UserError):
                 self.load(model.id)
                 return
-            self._shelf.remove(model.id)
+            self._store.remove(model.id)
         with suppress(FileExistsError):
-            self._shelf.create(model.id, bundle.pack(model, report))
+            self._store.create(model.id, bundle.pack(model, report))
 
     def promote(self, id: str, reason: str = "", schema: Schema | None = None) -> None:
         while (latest := self.latest()) is None or latest.serving != id:
@@ -123,7 +123,7 @@ class Registry:
         )
         entry = {_ENTRY: decision.model_dump_json(indent=1).encode()}
         try:
-            self._shelf.create(f"{_LOG}/{decision.number:06}", entry)
+            self._store.create(f"{_LOG}/{decision.number:06}", entry)
         except FileExistsError:
             raise OvertakenError(
                 f"Another decision came first, so this one about {id} was dropped. "
@@ -137,15 +137,15 @@ class Registry:
             model.check(schema)
 
     def _numbers(self) -> list[int]:
-        return [int(name) for name in self._shelf.names(_LOG) if name.isdecimal()]
+        return [int(name) for name in self._store.names(_LOG) if name.isdecimal()]
 
     def _decision(self, number: int) -> Decision:
         folder = f"{_LOG}/{number:06}"
         try:
-            return Decision.model_validate_json(self._shelf.read(f"{folder}/{_ENTRY}"))
+            return Decision.model_validate_json(self._store.read(f"{folder}/{_ENTRY}"))
         except (ValidationError, FileNotFoundError) as error:
             cause = describe(error) if isinstance(error, ValidationError) else "it is empty"
             raise UserError(
-                f"{self._shelf.address(folder)} cannot be read ({cause}). Upgrade oppscore if a "
+                f"{self._store.address(folder)} cannot be read ({cause}). Upgrade oppscore if a "
                 "newer one wrote it; otherwise remove that folder."
             ) from None

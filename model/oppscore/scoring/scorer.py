@@ -10,7 +10,7 @@ from oppscore.crm.store import Store
 from oppscore.features.facts import Batch, Facts
 from oppscore.scoring.advice import Adviser
 from oppscore.scoring.model import Model
-from oppscore.scoring.peers import Peers
+from oppscore.scoring.neighbours import Neighbours
 from oppscore.scoring.score import Status
 from oppscore.scoring.settings import ScoringSettings
 
@@ -44,7 +44,7 @@ class Scorer:
         """Score deals as if each were open."""
         batch, model, grades = self.batch(ids, deals, today), self.model, self._grades
         facts = batch.facts(model.card.columns)
-        probabilities, sides = model.judge(facts, len(ids), self._settings.drivers)
+        probabilities, sides = model.predict_with_drivers(facts, len(ids), self._settings.drivers)
         amount = self._schema.roles.amount
         amounts = batch.values(DEAL, amount) if amount else [None] * len(ids)
         drafts: list[Draft] = [
@@ -88,12 +88,12 @@ class Scorer:
         return self._adviser.recommend(deal, read, today)
 
     @cached_property
-    def peers(self) -> Peers:
-        return Peers(self.model)
+    def neighbours(self) -> Neighbours:
+        return Neighbours(self.model)
 
     @cached_property
     def _adviser(self) -> Adviser:
-        return Adviser(self.model, self.peers, self._store.schema)
+        return Adviser(self.model, self.neighbours, self._store.schema)
 
     def unscored(self, id: str, deal: Record, status: Status) -> Draft:
         return {

@@ -6,7 +6,7 @@ from math import ceil, floor, log10
 
 from oppscore.training.evidence import FieldPower
 from oppscore.training.metrics import Band
-from oppscore.training.verdict import RIVALS
+from oppscore.training.verdict import BASELINES
 
 SIZE = 300
 _LABELS = 8  # More would hide each other.
@@ -65,7 +65,7 @@ def roc(curves: dict[str, list[Point]]) -> Chart:
     chart.line("guide", [(0, 0), (1, 1)])
     for name, points in reversed(curves.items()):
         chart.line(name, points)
-    chart.legend = {name: RIVALS[name] for name in curves}
+    chart.legend = {name: BASELINES[name] for name in curves}
     return chart
 
 

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oppscore.crm.schema import Schema
-from oppscore.crm.values import fold
+from oppscore.crm.values import casefold
 from oppscore.scoring.kernel import Kernel
 from oppscore.scoring.trees import Trees
 from oppscore.training import baselines
 from oppscore.training.boosting import saved
 from oppscore.training.data import Fold, origins
 from oppscore.training.examples import Examples
+from oppscore.training.holdout import Holdout
 from oppscore.training.metrics import Outcomes
 from oppscore.training.table import Floats
-from oppscore.training.trial import Trial
 
 Z = 1.96
 MAX_BASELINE_ROWS = 40_000
@@ -51,11 +51,11 @@ class Evidence:
     predictions: dict[str, Floats]
 
 
-def weigh(schema: Schema, examples: Examples, trial: Trial, seed: int) -> Evidence:
-    folds = [Fold(f.train.at_most(MAX_BASELINE_ROWS, seed), f.test) for f in trial.folds]
+def evaluate(schema: Schema, examples: Examples, holdout: Holdout, seed: int) -> Evidence:
+    folds = [Fold(f.train.at_most(MAX_BASELINE_ROWS, seed), f.test) for f in holdout.folds]
     weak = [list(baselines.weak_learners(fold)) for fold in folds]
     predictions = {
-        "model": trial.probability,
+        "model": holdout.probability,
         "base_rate": np.concatenate([baselines.base_rate(fold) for fold in folds]),
         "best_column": np.concatenate([max(w, key=lambda one: one.bits).probability for w in weak]),
         "logistic": np.concatenate([baselines.logistic(fold) for fold in folds]),
@@ -64,16 +64,16 @@ def weigh(schema: Schema, examples: Examples, trial: Trial, seed: int) -> Eviden
     if (seller := _role(examples, schema.roles.probability, folds)) is not None:
         predictions["seller"] = _as_probability(seller[origins(folds)], predictions["base_rate"])
     if (stages := _role(examples, schema.roles.stage, folds)) is not None:
-        spelt = {fold(stage or ""): stage or "(none)" for stage in sorted(set(stages), key=str)}
-        names, codes = np.unique([spelt[fold(s or "")] for s in stages], return_inverse=True)
+        spelt = {casefold(stage or ""): stage or "(none)" for stage in sorted(set(stages), key=str)}
+        names, codes = np.unique([spelt[casefold(s or "")] for s in stages], return_inverse=True)
         predictions["stage"] = np.concatenate([baselines.rate_by(fold, codes) for fold in folds])
         for code, name in enumerate(names):
             rows = codes[origins(folds)] == code
-            if (outcomes := trial.outcomes.take(rows)).fewest >= 5:
+            if (outcomes := holdout.outcomes.take(rows)).fewest >= 5:
                 within = {rival: values[rows] for rival, values in predictions.items()}
                 by_stage[str(name)] = outcomes.deals, _compare(within, outcomes)
-    figures = _compare(predictions, trial.outcomes)
-    return Evidence(figures, by_stage, _powers(trial, weak), predictions)
+    figures = _compare(predictions, holdout.outcomes)
+    return Evidence(figures, by_stage, _powers(holdout, weak), predictions)
 
 
 def _role(examples: Examples, name: str | None, folds: list[Fold]) -> Any:
@@ -108,17 +108,19 @@ def _figures(probability: Floats, model: Floats, outcomes: Outcomes) -> Figures:
     )
 
 
-def _powers(trial: Trial, weak: list[list[baselines.Weak]]) -> list[FieldPower]:
-    data, outcomes = trial.folds[0].train, trial.outcomes
+def _powers(holdout: Holdout, weak: list[list[baselines.Weak]]) -> list[FieldPower]:
+    data, outcomes = holdout.folds[0].train, holdout.outcomes
     margins = [
         Kernel(Trees.parse(saved(booster)), data.encoder).margins_by(fold.test.rows, data.source_of)
-        for booster, fold in zip(trial.boosters, trial.folds, strict=True)
+        for booster, fold in zip(holdout.boosters, holdout.folds, strict=True)
     ]
-    ablated, powers = trial.calibration(np.concatenate(margins)), []
+    ablated, powers = holdout.calibration(np.concatenate(margins)), []
     for place, source in enumerate(data.sources):
         alone = [learners[place] for learners in weak]
         # Fold by fold: pooled, a useless field would fall below one half.
-        aucs = [f.test.outcomes.auc(w.probability) for f, w in zip(trial.folds, alone, strict=True)]
+        aucs = [
+            f.test.outcomes.auc(w.probability) for f, w in zip(holdout.folds, alone, strict=True)
+        ]
         weak_auc, bits = float(np.mean(aucs)), float(np.mean([one.bits for one in alone]))
         gain, error = outcomes.gain(ablated[:, -1], over=ablated[:, place])
         disagreement = _disagreement(weak_auc, gain, error, outcomes.fewest)

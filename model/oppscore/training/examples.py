@@ -10,10 +10,10 @@ import numpy as np
 from oppscore.features.columns import Column
 from oppscore.features.encoder import Rows
 from oppscore.scoring.model import Model
+from oppscore.training.history import TrainingHistory
 from oppscore.training.leaks import find_leaks
-from oppscore.training.lives import stale_after
+from oppscore.training.lifecycles import stale_after
 from oppscore.training.metrics import Outcomes
-from oppscore.training.past import Past
 from oppscore.training.table import Flags, Floats, Indexes, Table
 
 SETTLED = 0.9  # A cohort has matured when this share of it has closed, or been abandoned.
@@ -127,11 +127,11 @@ def _chance_seen(time: Floats, closed: Floats, weight: Floats, cut: float) -> Fl
     return np.array(np.minimum(1 - (missed - made_up) / span, 1))
 
 
-def examples_of(past: Past) -> Examples:
-    leaks = find_leaks(past)
+def examples_of(history: TrainingHistory) -> Examples:
+    leaks = find_leaks(history)
     kept = {
         (entity, name)
-        for entity, table in past.schema.tables.items()
+        for entity, table in history.schema.tables.items()
         for name, field in table.fields.items()
         if field.keep
     }
@@ -141,31 +141,37 @@ def examples_of(past: Past) -> Examples:
         return dated or column.source in leaks
 
     def guessed(column: Column) -> bool:
-        return (column.table, column.field) in past.hindsight and suspect(column)
+        return (column.table, column.field) in history.hindsight and suspect(column)
 
-    final = past.latest.blank(lambda column: suspect(column) or column.measure in _TIMED)
-    final = replace(final, time=np.array([_first_known(*past.lives[id][:2]) for id in final.ids]))
-    stood = Table.join(final.columns, [past.replayed.blank(guessed), past.snapped])
+    final = history.latest.blank(lambda column: suspect(column) or column.measure in _TIMED)
+    final = replace(
+        final, time=np.array([_first_known(*history.lives[id][:2]) for id in final.ids])
+    )
+    stood = Table.join(final.columns, [history.replayed.blank(guessed), history.snapped])
     # A deal whose history shows that it closed on its first day was never in a pipeline.
-    instant = {id for id in past.tracked if not past.lives[id].closed - past.lives[id].opened >= 1}
+    instant = {
+        id for id in history.tracked if not history.lives[id].closed - history.lives[id].opened >= 1
+    }
     seen = instant | set(stood.ids)
-    unseen = final.where(lambda id: id not in seen and past.lives[id].won is not None)
-    examples = _labelled(past, stood, unseen, leaks)
+    unseen = final.where(lambda id: id not in seen and history.lives[id].won is not None)
+    examples = _labelled(history, stood, unseen, leaks)
     matured = examples.outcomes.take(examples.matured)
     if len(stood) and matured.fewest >= ENOUGH:
         return examples
     # Until a cohort has matured, history would teach that every slow deal is like the quick ones.
-    return _labelled(past, Table.join(final.columns, []), final, leaks)
+    return _labelled(history, Table.join(final.columns, []), final, leaks)
 
 
-def _labelled(past: Past, stood: Table, final: Table, leaks: dict[str, str]) -> Examples:
+def _labelled(
+    history: TrainingHistory, stood: Table, final: Table, leaks: dict[str, str]
+) -> Examples:
     table = Table.join(stood.columns, [stood, final])
-    lives = [past.lives[id] for id in table.ids]
+    lives = [history.lives[id] for id in table.ids]
     opened, closed = np.array([life[:2] for life in lives]).reshape(-1, 2).T
     won = np.array([life.won is True for life in lives], bool)
     is_final = np.arange(len(table)) >= len(stood)
-    stale = stale_after(past.lives.values())
-    return Examples(table, is_final, opened, closed, won, leaks, stale, past.end)
+    stale = stale_after(history.lives.values())
+    return Examples(table, is_final, opened, closed, won, leaks, stale, history.end)
 
 
 def _first_known(opened: float, closed: float) -> float:

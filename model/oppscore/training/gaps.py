@@ -9,7 +9,7 @@ from typing import Any
 from oppscore.crm.events import UNDATED, Event
 from oppscore.crm.schema import DEAL
 from oppscore.crm.values import DAY
-from oppscore.training.lives import Life, days
+from oppscore.training.lifecycles import Lifecycle, days
 
 GUESSED = 0.02  # A field guessed for more of its table's records than this is hindsight.
 PURE = 0.98  # A stage closes deals if this share of those in it have one outcome.
@@ -62,7 +62,7 @@ class Closings:
         self._outcomes: dict[str, Counter[bool | None]] = defaultdict(Counter)
         self._entered: list[tuple[str, str, float]] = []
 
-    def note(self, id: str, life: Life, turned: float | None, seen: list[Any]) -> None:
+    def note(self, id: str, life: Lifecycle, turned: float | None, seen: list[Any]) -> None:
         if not seen:
             return
         stage = seen[-1][1]

@@ -12,14 +12,14 @@ from scipy import sparse
 from scipy.stats import rankdata
 
 from oppscore.crm.schema import DEAL
-from oppscore.crm.values import fold
-from oppscore.discovery import vocabulary as said
+from oppscore.crm.values import casefold
+from oppscore.discovery import vocabulary as patterns
 from oppscore.discovery.draft import words
 from oppscore.features.columns import Column
 from oppscore.features.encoder import Encoder
-from oppscore.training.lives import stale_after
+from oppscore.training.history import TrainingHistory
+from oppscore.training.lifecycles import stale_after
 from oppscore.training.metrics import auc
-from oppscore.training.past import Past
 from oppscore.training.table import Flags, Floats, Indexes, Table
 
 ENOUGH = 20  # Fewer deals than this show a pattern by chance.
@@ -33,11 +33,11 @@ OVERWRITTEN = "closing overwrites it, and no history shows what it held before"
 _PLAIN = ("value", "values", "count", "total", "average")
 
 
-def find_leaks(past: Past) -> dict[str, str]:
+def find_leaks(history: TrainingHistory) -> dict[str, str]:
     """Each suspect field, with the evidence against it."""
-    guard, leaks = _Guard(past), dict[str, str]()
-    for column in past.latest.columns:
-        table = past.schema.tables.get(column.table)
+    guard, leaks = _Guard(history), dict[str, str]()
+    for column in history.latest.columns:
+        table = history.schema.tables.get(column.table)
         field = table and table.fields.get(column.field)  # An older model's column may have none.
         if not field or field.keep or column.source in leaks:
             continue
@@ -82,16 +82,16 @@ class Mix(NamedTuple):
 
 
 class _Guard:
-    def __init__(self, past: Past) -> None:
-        self._past, self._schema, self._table = past, past.schema, past.latest
-        lives = [past.lives[id] for id in past.latest.ids]
+    def __init__(self, history: TrainingHistory) -> None:
+        self._past, self._schema, self._table = history, history.schema, history.latest
+        lives = [history.lives[id] for id in history.latest.ids]
         self._opened, self._closed = np.array([life[:2] for life in lives]).reshape(-1, 2).T
         self._won = np.array([life.won is True for life in lives], bool)
         self._lost = np.array([life.won is False for life in lives], bool)
         self._ended = self._won | self._lost
         self._open = ~self._ended
         # Abandoned deals are losers in all but name, so they are no yardstick.
-        self._live = self._open & ~(past.end - self._opened > stale_after(lives))
+        self._live = self._open & ~(history.end - self._opened > stale_after(lives))
 
     def objections(self, column: Column) -> Iterator[str | None]:
         yield self._by_name(column)
@@ -121,7 +121,7 @@ class _Guard:
             return OVERWRITTEN
         if name in outcome.won or name in outcome.lost:
             return "it is the outcome"
-        known = (said.IS_WON, said.IS_CLOSED, said.SET_AT_CLOSE, said.FROM_STAGE)
+        known = (patterns.IS_WON, patterns.IS_CLOSED, patterns.SET_AT_CLOSE, patterns.FROM_STAGE)
         if self._is_crm and any(pattern.search(words(name)) for pattern in known):
             return "a known leak: CRMs set it at the close, or compute it from the stage"
         return None
@@ -289,11 +289,12 @@ class _Guard:
         columns = [c for c in self._table.columns if c.source in fields and c.measure == "value"]
         labels = {label for column in columns for label in self._table[column][self._open]}
         return self._is_crm or any(
-            label is None or label != label or _OPEN.search(fold(str(label))) for label in labels
+            label is None or label != label or _OPEN.search(casefold(str(label)))
+            for label in labels
         )
 
 
-_OPEN = said.having("open", "pending", "active", "progress", "ongoing", "new", "pipeline")
+_OPEN = patterns.having("open", "pending", "active", "progress", "ongoing", "new", "pipeline")
 
 
 def _one_hot(codes: Any) -> Any:

@@ -8,9 +8,9 @@ from scipy.stats import rankdata
 from oppscore.training.boosting import Validation, margins_of, validate
 from oppscore.training.data import Data, Fold, tested
 from oppscore.training.examples import Examples
+from oppscore.training.holdout import ENOUGH, Holdout
 from oppscore.training.metrics import Outcomes
 from oppscore.training.settings import TrainingSettings
-from oppscore.training.trial import ENOUGH, Trial
 
 RECENT = 0.15  # The newest share of outcomes.
 # In shares of all outcomes rather than in days, so that they suit any pace of business.
@@ -28,14 +28,14 @@ class Recency:
 
 
 def recency_of(
-    examples: Examples, data: Data, trial: Trial, settings: TrainingSettings
+    examples: Examples, data: Data, holdout: Holdout, settings: TrainingSettings
 ) -> Recency | None:
     """None unless fading old outcomes clearly predicts recent ones better."""
-    if trial.cut is None:
+    if holdout.cut is None:
         return None
     age = 1 - rankdata(np.nan_to_num(examples.closed[data.origin])) / len(data)
     recent = data.take(age < RECENT)
-    if recent.outcomes.fewest < 2 * ENOUGH or not _has_slipped(trial, recent):
+    if recent.outcomes.fewest < 2 * ENOUGH or not _has_slipped(holdout, recent):
         return None
     held = recent.at_most(min(len(recent) // 2, MAX_ROWS // 4), settings.seed)
 
@@ -44,7 +44,7 @@ def recency_of(
         faded = replace(data, outcomes=data.outcomes._replace(weight=weight))
         train = faded.take(~np.isin(data.outcomes.deal, held.outcomes.deal))
         folds = [Fold(train.at_most(MAX_ROWS, settings.seed), held)]
-        validation = validate(folds, trial.tuning.parameters, settings)
+        validation = validate(folds, holdout.tuning.parameters, settings)
         return Recency(half_life, faded, held.outcomes, validation)
 
     even, best = attempt(np.inf), min(map(attempt, HALF_LIVES), key=lambda r: r.validation.loss)
@@ -52,8 +52,8 @@ def recency_of(
     return best if gain > SURE * error else None
 
 
-def _has_slipped(trial: Trial, recent: Data) -> bool:
+def _has_slipped(holdout: Holdout, recent: Data) -> bool:
     """The trial's model ranks recent deals worse than it did those of its own time."""
-    then = tested(trial.tuning.folds).auc(trial.tuning.validation.margins)
-    now = recent.outcomes.auc(margins_of(trial.boosters[0], recent))
+    then = tested(holdout.tuning.folds).auc(holdout.tuning.validation.margins)
+    now = recent.outcomes.auc(margins_of(holdout.boosters[0], recent))
     return now < then - 0.02

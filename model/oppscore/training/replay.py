@@ -11,7 +11,7 @@ from oppscore.crm.schema import DEAL, Schema
 from oppscore.crm.store import Store
 from oppscore.features.facts import Batch
 from oppscore.training.gaps import GUESSED, Closings, Openings
-from oppscore.training.lives import Life, days, life_of
+from oppscore.training.lifecycles import Lifecycle, days, lifecycle_of
 
 _parse = Event.__pydantic_validator__.validate_json
 
@@ -25,7 +25,7 @@ class Replay:
 
     def __init__(self, schema: Schema, events: Iterable[Event]) -> None:
         self.schema, self.store = schema, Store(schema)
-        self.lives: dict[str, Life] = {}
+        self.lives: dict[str, Lifecycle] = {}
         self.hindsight: set[tuple[str, str]] = set()
         self.end = 0.0  # The time of the newest event.
         self._starts: dict[str, float] = {}  # When the history of each deal that has one starts.
@@ -79,7 +79,7 @@ class Replay:
             self.store.put(DEAL, id, deal.dump())
             if not deal.exists:
                 continue
-            life = self.lives[id] = life_of(schema, deal, turned)
+            life = self.lives[id] = lifecycle_of(schema, deal, turned)
             closings.note(id, life, turned, deal.history.get(schema.roles.stage or "", []))
             if len(events) > 1 and times[-1]:
                 first = times.count(0)  # Undated rows come before it.

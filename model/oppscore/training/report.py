@@ -6,14 +6,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from oppscore.scoring.model import Model
 from oppscore.training import charts
 from oppscore.training.metrics import Band, Outcomes
-from oppscore.training.study import Study
+from oppscore.training.result import TrainingResult
 from oppscore.training.table import Floats
-from oppscore.training.verdict import RIVALS
+from oppscore.training.verdict import BASELINES
 
 _POINTS = 120  # On a curve.
 
 
-def render(model: Model, study: Study, grades: tuple[int, int, int]) -> str:
+def render(model: Model, result: TrainingResult, grades: tuple[int, int, int]) -> str:
     pages = Environment(
         loader=PackageLoader("oppscore.training", "."),
         autoescape=True,
@@ -22,8 +22,8 @@ def render(model: Model, study: Study, grades: tuple[int, int, int]) -> str:
         lstrip_blocks=True,
     )
     pages.filters["f"] = format
-    outcomes, probability = study.trial.outcomes, study.trial.probability
-    bands, predictions = outcomes.bands(probability), study.evidence.predictions
+    outcomes, probability = result.holdout.outcomes, result.holdout.probability
+    bands, predictions = outcomes.bands(probability), result.evidence.predictions
     curves: dict[str, list[charts.Point]] = {
         n: _roc(outcomes, predictions[n])
         for n in ("model", "logistic", "stage")
@@ -31,15 +31,15 @@ def render(model: Model, study: Study, grades: tuple[int, int, int]) -> str:
     }
     return pages.get_template("report.html.j2").render(
         model=model,
-        study=study,
-        counts=study.counts,
-        rivals=RIVALS,
+        result=result,
+        counts=result.counts,
+        baselines=BASELINES,
         rate=outcomes.rate,
         bands=bands,
         roc=charts.roc(curves),
         calibration=charts.calibration(bands),
         lift=charts.lift(bands, outcomes.rate),
-        powers=charts.powers(study.evidence.fields),
+        powers=charts.powers(result.evidence.fields),
         grades=_by_grade(outcomes, probability, grades),
         confusion=[
             [
@@ -50,8 +50,9 @@ def render(model: Model, study: Study, grades: tuple[int, int, int]) -> str:
         ],
         hidden={
             source: reason
-            for source, reason in study.examples.leaks.items()
-            if source not in study.left_out and (study.examples.final & study.examples.ended).any()
+            for source, reason in result.examples.leaks.items()
+            if source not in result.left_out
+            and (result.examples.final & result.examples.ended).any()
         },
     )
 

@@ -16,18 +16,18 @@ from oppscore.features.encoder import Encoder
 from oppscore.scoring.model import Card, Model, Sample
 from oppscore.training.boosting import fit, margins_of, saved
 from oppscore.training.calibration import calibrated, slope_of
-from oppscore.training.choice import usable_columns
 from oppscore.training.data import Data
-from oppscore.training.evidence import weigh
+from oppscore.training.evidence import evaluate
 from oppscore.training.examples import Examples, examples_of
+from oppscore.training.feature_selection import usable_columns
+from oppscore.training.history import TrainingHistory, read_history
+from oppscore.training.holdout import run_holdout
 from oppscore.training.metrics import Outcomes
-from oppscore.training.past import Past, read_past
 from oppscore.training.recency import recency_of
+from oppscore.training.result import TrainingResult
 from oppscore.training.settings import TrainingSettings
-from oppscore.training.study import Study
-from oppscore.training.trial import run_trial
 from oppscore.training.tuning import Progress
-from oppscore.training.verdict import judge
+from oppscore.training.verdict import verdict_of
 
 SAMPLE = 4000
 MAX_COPIES = 12  # More rows than this are the same because the table has few possible rows.
@@ -37,46 +37,48 @@ MORE_TREES = 1.25  # Validation held back a fifth of the deals, and more deals b
 @dataclass(frozen=True)
 class Trained:
     model: Model
-    study: Study
+    result: TrainingResult
 
     def report(self, grades: tuple[int, int, int] = (75, 50, 25)) -> str:
         """One self-contained HTML page."""
         from oppscore.training.report import render
 
-        return render(self.model, self.study, grades)
+        return render(self.model, self.result, grades)
 
 
 def train(schema: Schema, events: Iterable[Event], settings: TrainingSettings) -> Model:
-    return learn(read_past(schema, events, seed=settings.seed), settings).model
+    return learn(read_history(schema, events, seed=settings.seed), settings).model
 
 
-def learn(past: Past, settings: TrainingSettings, progress: Progress = lambda _: None) -> Trained:
+def learn(
+    history: TrainingHistory, settings: TrainingSettings, progress: Progress = lambda _: None
+) -> Trained:
     """Put the method to an honest test, then apply it to every outcome there is."""
-    _require_outcomes(past, settings)
+    _require_outcomes(history, settings)
     progress("Looking for leaks")
-    examples = examples_of(past)
-    columns, left_out = usable_columns(past, examples)
+    examples = examples_of(history)
+    columns, left_out = usable_columns(history, examples)
     _require_columns(columns, left_out)
-    tables = past.schema.tables
+    tables = history.schema.tables
     kept = {column.source for column in columns if tables[column.table].fields[column.field].keep}
     data = _encoded(examples, columns, settings)
     # The matrices are too small for BLAS's threads, which would also make results vary.
     with threadpool_limits(1, "blas"):
-        trial = run_trial(examples, data, kept, settings, progress)
+        holdout = run_holdout(examples, data, kept, settings, progress)
         progress("Comparing with the baselines")
-        evidence = weigh(past.schema, examples, trial, settings.seed)
-        recency = recency_of(examples, data, trial, settings)
-        verdict = judge(trial, evidence, recency)
-        study = Study(past, examples, left_out, trial, evidence, recency, verdict)
+        evidence = evaluate(history.schema, examples, holdout, settings.seed)
+        recency = recency_of(examples, data, holdout, settings)
+        verdict = verdict_of(holdout, evidence, recency)
+        result = TrainingResult(history, examples, left_out, holdout, evidence, recency, verdict)
         progress("Learning from every deal")
-        if study.cut:
-            data = _encoded(examples, [c for c in columns if c.source not in study.cut], settings)
-        return Trained(_final(recency.data if recency else data, study, settings), study)
+        if result.cut:
+            data = _encoded(examples, [c for c in columns if c.source not in result.cut], settings)
+        return Trained(_final(recency.data if recency else data, result, settings), result)
 
 
-def _require_outcomes(past: Past, settings: TrainingSettings) -> None:
+def _require_outcomes(history: TrainingHistory, settings: TrainingSettings) -> None:
     won, lost, open = (
-        sum(life.won is end for life in past.lives.values()) for end in (True, False, None)
+        sum(life.won is end for life in history.lives.values()) for end in (True, False, None)
     )
     if min(won, lost) < settings.min_outcomes:
         raise UserError(
@@ -119,24 +121,24 @@ def _duplicates(facts: list[Any]) -> Any:
     return np.where(np.bincount(same)[same] > MAX_COPIES, len(numbers) + np.arange(len(same)), same)
 
 
-def _final(data: Data, study: Study, settings: TrainingSettings) -> Model:
-    trial, schema = study.trial, study.past.schema
-    trees, slope = trial.tuning.validation.trees, trial.calibration.slope
-    if recency := study.recency:
+def _final(data: Data, result: TrainingResult, settings: TrainingSettings) -> Model:
+    holdout, schema = result.holdout, result.history.schema
+    trees, slope = holdout.tuning.validation.trees, holdout.calibration.slope
+    if recency := result.recency:
         trees = recency.validation.trees
         slope = slope_of(recency.validation.margins, recency.outcomes)
-    elif trial.cut is not None:
-        slope = slope_of(trial.margins, trial.outcomes, prior=slope, doubt=0.07)
-    trees = min(round(trees * MORE_TREES), settings.max_trees) if study.verdict.learnt else 0
-    booster = fit(data, trial.tuning.parameters, trees, settings)
+    elif holdout.cut is not None:
+        slope = slope_of(holdout.margins, holdout.outcomes, prior=slope, doubt=0.07)
+    trees = min(round(trees * MORE_TREES), settings.max_trees) if result.verdict.learnt else 0
+    booster = fit(data, holdout.tuning.parameters, trees, settings)
     card = Card(
         trained_at=datetime.now(UTC),
         crm=_portable(schema),
         columns=data.encoder.columns,
         calibration=calibrated(slope, margins_of(booster, data), data.outcomes),
-        evidence=study.summary(),
+        evidence=result.summary(),
     )
-    return Model(card, saved(booster), _sample(data, study.examples, settings.seed))
+    return Model(card, saved(booster), _sample(data, result.examples, settings.seed))
 
 
 def _portable(schema: Schema) -> Schema:

@@ -81,14 +81,16 @@ def _search(data: Data, settings: TrainingSettings, progress: Progress) -> Param
     path = 10.0  # Trees times their step, at the best loss. This is a guess, for want of a search.
     if others:
         folds = data.at_most(SEARCH_ROWS, settings.seed).folds(settings.seed + 2, SEARCH_BUDGET)
-        outcomes, said, paths = tested(folds), {}, {}
+        outcomes, predictions, paths = tested(folds), {}, {}
         for trial, parameters in enumerate([best, *others], 1):
             progress(f"Searching for parameters ({trial} of {len(others) + 1})")
             hasty = replace(parameters, eta=min(haste * parameters.eta, 0.4))
             validation = validate(folds, hasty, settings)
-            said[parameters] = validation.probability
+            predictions[parameters] = validation.probability
             paths[parameters] = validation.trees * hasty.eta
-        gains = {other: outcomes.gain(said[other], over=said[best]) for other in others}
+        gains = {
+            other: outcomes.gain(predictions[other], over=predictions[best]) for other in others
+        }
         better = [other for other, (gain, error) in gains.items() if gain > errors * error]
         best = max(better, key=gains.__getitem__, default=best)
         path = paths[best]

@@ -6,14 +6,14 @@ import numpy as np
 
 from oppscore.training.data import tested
 from oppscore.training.evidence import Evidence
+from oppscore.training.holdout import Holdout
 from oppscore.training.metrics import Outcomes
 from oppscore.training.recency import Recency
 from oppscore.training.table import Floats
-from oppscore.training.trial import Trial
 
 WEAK, GOOD, SUSPICIOUS = 0.65, 0.75, 0.97
 
-RIVALS = {
+BASELINES = {
     "model": "this model",
     "base_rate": "the base rate",
     "best_column": "the best single field",
@@ -32,7 +32,7 @@ class Verdict(NamedTuple):
     text: str
 
 
-def judge(trial: Trial, evidence: Evidence, recency: Recency | None) -> Verdict:
+def verdict_of(holdout: Holdout, evidence: Evidence, recency: Recency | None) -> Verdict:
     if recency and _is_clear(recency.validation.probability, recency.outcomes):
         auc = recency.outcomes.auc(recency.validation.margins)
         text = (
@@ -44,7 +44,7 @@ def judge(trial: Trial, evidence: Evidence, recency: Recency | None) -> Verdict:
     model = evidence.figures["model"]
     low, high = (f"{bound:.2f}" for bound in model.auc_interval)
     measured = f"AUC {model.auc:.2f}" + (f", between {low} and {high}" if low != high else "")
-    if not _has_learnt(trial, evidence):
+    if not _has_learnt(holdout, evidence):
         return Verdict(
             "weak",
             False,
@@ -54,22 +54,22 @@ def judge(trial: Trial, evidence: Evidence, recency: Recency | None) -> Verdict:
     signal = _strength(model.auc)
     text = (
         f"The signal is {signal}: on deals it had not seen, the model put a won deal above a lost "
-        f"one {model.auc:.0%} of the time ({measured}). {_against_rivals(evidence)}"
+        f"one {model.auc:.0%} of the time ({measured}). {_against_baselines(evidence)}"
     )
     if model.auc >= SUSPICIOUS:
         text += " Few real pipelines are so predictable: check that the top fields are known early."
     return Verdict(signal, True, text)
 
 
-def _has_learnt(trial: Trial, evidence: Evidence) -> bool:
+def _has_learnt(holdout: Holdout, evidence: Evidence) -> bool:
     # On few deals, ranking shows a signal sooner than log loss does.
     ranks = evidence.figures["model"].auc_interval[0] > 0.55
     if ranks or evidence.figures["base_rate"].gain_interval[0] > 0:
         return True
-    if trial.cut is None:
+    if holdout.cut is None:
         return False
     # A small test proves nothing either way. Then clear validation counts, unless it is refuted.
-    probability, outcomes = trial.tuning.validation.probability, tested(trial.tuning.folds)
+    probability, outcomes = holdout.tuning.validation.probability, tested(holdout.tuning.folds)
     refuted = evidence.figures["model"].auc_interval[1] < outcomes.auc(probability) - 0.03
     return _is_clear(probability, outcomes) and not refuted
 
@@ -84,12 +84,12 @@ def _strength(auc: float) -> Signal:
     return "weak" if auc < WEAK else "fair" if auc < GOOD else "good"
 
 
-def _against_rivals(evidence: Evidence) -> str:
+def _against_baselines(evidence: Evidence) -> str:
     standings: dict[str, list[str]] = {"beats": [], "is level with": [], "trails": []}
     for name, figures in list(evidence.figures.items())[1:]:
         low, high = figures.gain_interval
         standings["beats" if low > 0 else "trails" if high < 0 else "is level with"].append(
-            RIVALS[name]
+            BASELINES[name]
         )
     return " ".join(f"It {verb} {_listed(names)}." for verb, names in standings.items() if names)
 

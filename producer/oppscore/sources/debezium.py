@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from oppscore.crm.events import BadEventError, Event, Op
 from oppscore.sources import connect, times
-from oppscore.sources.layout import Layout, Row
+from oppscore.sources.layout import Row, RowShape
 from oppscore.sources.messages import Body, Message, Reader, sent_at
 from oppscore.sources.row_format import RowFormat, schema_table
 from oppscore.sources.settings import Source
@@ -98,7 +98,7 @@ class Debezium(RowFormat):
             self._write_decimals(fields, layout, typed=body.schema is not None)
             layout.write_dates(fields)
         if committed := origin.ts_ms or change.ts_ms:
-            time = times.moment(committed, "ms", "ts_ms")
+            time = times.from_epoch(committed, "ms", "ts_ms")
         else:  # A deleted row's modified time is that of its last update.
             time = (not gone and layout.modified(fields)) or sent_at(message)
         id, seq = self._id(layout.id(fields), fields, target, message), origin.position()
@@ -108,7 +108,7 @@ class Debezium(RowFormat):
         op: Op = "upsert" if len(fields) == len(row) else "patch"
         return [target.event(id, op, time, seq, fields)]
 
-    def _write_decimals(self, row: Row, layout: Layout, *, typed: bool) -> None:
+    def _write_decimals(self, row: Row, layout: RowShape, *, typed: bool) -> None:
         if not typed:
             for name, value in row.items():
                 if type(value) is dict and connect.is_variable_decimal(value):

@@ -156,5 +156,5 @@ def _time(value: Any, field: str) -> datetime | None:
     if value is None:
         return None
     date = _DATE.fullmatch(value) if type(value) is str else None
-    time = times.moment(int(date[1]), "ms", field) if date else times.parse(value, field)
+    time = times.from_epoch(int(date[1]), "ms", field) if date else times.parse(value, field)
     return time if time.year > 1 else None  # .NET writes an unset time as the year 1.

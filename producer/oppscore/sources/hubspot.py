@@ -135,4 +135,4 @@ def _link(holder: Target, linked: Target, tables: Tables) -> str | None:
 
 
 def _time(notice: _Notice, lead_ms: int = 0) -> datetime:
-    return times.moment(notice.occurred_at - lead_ms, "ms", "occurredAt")
+    return times.from_epoch(notice.occurred_at - lead_ms, "ms", "occurredAt")

@@ -5,7 +5,7 @@ from typing import Any
 
 from oppscore.sources import connect, times
 from oppscore.sources.settings import Source
-from oppscore.sources.tables import Target, fold
+from oppscore.sources.tables import Target, casefold
 
 Row = dict[str, Any]
 
@@ -28,9 +28,9 @@ _TRUE = (True, "true", "True", "TRUE", "t", "1")
 _AMOUNTS = {"amount", "amount_usdollar", "expected_revenue"}
 
 
-class Layout:
+class RowShape:
     def __init__(self, source: Source, target: Target, columns: tuple[str, ...]) -> None:
-        self._target, self._spellings = target, {fold(name): name for name in columns}
+        self._target, self._spellings = target, {casefold(name): name for name in columns}
         # In Heroku Connect's tables, `id` is the database's own number.
         ids = (name.format(target.entity) for name in _IDS)
         self._ids = self._present("sfid", *self._declared(target.table.id), *ids)
@@ -78,4 +78,4 @@ class Layout:
 
     def _present(self, *names: str) -> list[str]:
         """The row's own spellings of those that it has."""
-        return [spelling for name in names if (spelling := self._spellings.get(fold(name)))]
+        return [spelling for name in names if (spelling := self._spellings.get(casefold(name)))]

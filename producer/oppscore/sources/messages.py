@@ -101,4 +101,4 @@ def header(message: Message, name: str) -> bytes | None:
 
 def sent_at(message: Message) -> datetime:
     """When the message reached Kafka: the time of last resort."""
-    return times.moment(message.timestamp, "s", "timestamp")
+    return times.from_epoch(message.timestamp, "s", "timestamp")

@@ -6,16 +6,16 @@ from typing import Any
 from oppscore.base import UserError
 from oppscore.crm.events import BadEventError, Event
 from oppscore.crm.schema import DEAL
-from oppscore.sources.layout import Layout, Row
+from oppscore.sources.layout import Row, RowShape
 from oppscore.sources.messages import Body, Message, Reader, sent_at
 from oppscore.sources.settings import Source
-from oppscore.sources.tables import Tables, Target, fold, is_standard
+from oppscore.sources.tables import Tables, Target, casefold, is_standard
 
 
 class RowFormat:
     def __init__(self, source: Source, tables: Tables, reader: Reader) -> None:
         self._source, self._tables, self._reader = source, tables, reader
-        self._layout = lru_cache(maxsize=64)(partial(Layout, source))
+        self._layout = lru_cache(maxsize=64)(partial(RowShape, source))
         self._unconfigured = lru_cache(maxsize=64)(Target)
         self._topic = source.topic.rpartition(".")[2]  # Connectors end a topic with its table.
         self._fixed = None
@@ -35,14 +35,16 @@ class RowFormat:
             return self._fixed
         if type(name) is not str or not name:
             return self._unnamed(row)
-        if fold(name) == "crm_lead" and row.get("type") == "lead":  # Odoo's, shared with deals.
+        if casefold(name) == "crm_lead" and row.get("type") == "lead":  # Odoo's, shared with deals.
             return tables.named("lead")
         if target := tables.named(name):
             return target
         if not tables.configured:
             return self._unconfigured(name)
         # A topic of its own, or a configured table's columns, show that the row is wanted.
-        if fold(name) == fold(self._topic) or (not is_standard(name) and tables.resembling(row)):
+        if casefold(name) == casefold(self._topic) or (
+            not is_standard(name) and tables.resembling(row)
+        ):
             raise BadEventError(
                 f"No configured table is called {name[:80]!r}. Add that to its table's `names`, "
                 "or set `entity` in [[sources]]."

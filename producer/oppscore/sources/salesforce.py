@@ -73,7 +73,7 @@ def decode(value: Any, message: Message, tables: Tables) -> list[Event]:
         fields = _dated(fields, target)
         lost = any((field := target.field(name)) and not field.exclude for name in diffs)
     ids = _ids(header, len(fields or ()))
-    time = times.moment(header.commit_timestamp, "ms", "commitTimestamp")
+    time = times.from_epoch(header.commit_timestamp, "ms", "commitTimestamp")
     seq = (int(header.commit_number or 0), header.sequence_number or 0)
     events = [target.event(id, op, time, seq, fields) for id in ids if op != "gap"]
     # A gap has no `seq`, so that an export of the row as modified in that second closes it.

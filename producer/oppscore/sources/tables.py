@@ -23,7 +23,7 @@ _STANDARD = {name: entity for entity, names in _NAMES.items() for name in names.
 _CONTAINERS = {dict, list}
 _validate = Event.__pydantic_validator__.validate_python
 
-fold = lru_cache(maxsize=1 << 12)(values.fold)
+casefold = lru_cache(maxsize=1 << 12)(values.casefold)
 
 
 class Target:
@@ -33,7 +33,7 @@ class Target:
         self.entity = entity
         self.table = table or Table()
         self._names = {
-            fold(spelling): name
+            casefold(spelling): name
             for name, field in self.table.fields.items()
             for spelling in (field.column or name, name)
         }
@@ -41,10 +41,10 @@ class Target:
 
     def name(self, spelling: str) -> str | None:
         """The config's name for a field, if it has the field."""
-        return self._names.get(fold(spelling))
+        return self._names.get(casefold(spelling))
 
     def field(self, spelling: str) -> Field | None:
-        name = self._names.get(fold(spelling))
+        name = self._names.get(casefold(spelling))
         return None if name is None else self.table.fields[name]
 
     def _type(self, spelling: str) -> str | None:
@@ -78,13 +78,13 @@ class Tables:
         self._named = {
             name: self.all[entity] for name, entity in _STANDARD.items() if entity in tables
         }
-        self._named |= {fold(entity): target for entity, target in self.all.items()}
+        self._named |= {casefold(entity): target for entity, target in self.all.items()}
         self._named |= {
-            fold(name): target for target in self.all.values() for name in target.table.names
+            casefold(name): target for target in self.all.values() for name in target.table.names
         }
 
     def named(self, name: str) -> Target | None:
-        return self._named.get(fold(name))
+        return self._named.get(casefold(name))
 
     def resembling(self, columns: Collection[str]) -> list[Target]:
         """The tables that have more than half of their fields among `columns`."""
@@ -96,7 +96,7 @@ class Tables:
 
 
 def is_standard(name: str) -> bool:
-    return fold(name) in _STANDARD
+    return casefold(name) in _STANDARD
 
 
 def _check_nesting(fields: dict[str, Any]) -> None:

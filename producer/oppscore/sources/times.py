@@ -24,7 +24,7 @@ _PLAUSIBLE = [
 ]
 
 
-def moment(count: float, unit: TimeUnit, field: str, epoch: datetime = _EPOCH) -> datetime:
+def from_epoch(count: float, unit: TimeUnit, field: str, epoch: datetime = _EPOCH) -> datetime:
     try:
         return epoch + _MICROSECOND * (count * _NANOSECONDS[unit] // 1000)
     except (OverflowError, ValueError):
@@ -35,7 +35,7 @@ def moment(count: float, unit: TimeUnit, field: str, epoch: datetime = _EPOCH) -
 
 def iso(count: float, unit: TimeUnit, field: str) -> str:
     """Midnight comes out as a bare date, which is how sources count date-only fields."""
-    return f"{moment(count, unit, field, _BARE_EPOCH).isoformat()}Z".removesuffix("T00:00:00Z")
+    return f"{from_epoch(count, unit, field, _BARE_EPOCH).isoformat()}Z".removesuffix("T00:00:00Z")
 
 
 def unit_of(count: float, field: str) -> TimeUnit:
@@ -52,7 +52,7 @@ def unit_of(count: float, field: str) -> TimeUnit:
 def parse(value: Any, field: str) -> datetime:
     """A time in either form."""
     if is_count(value):
-        return moment(value, unit_of(value, field), field)
+        return from_epoch(value, unit_of(value, field), field)
     try:
         return utc(datetime.fromisoformat(value))
     except (TypeError, ValueError, OverflowError):

@@ -15,7 +15,7 @@ from oppscore.transport.client import Offsets, OutageError, Partition
 from oppscore.transport.kafka_python import connection, translated
 from oppscore.transport.refusals import NEEDS_TRANSACTIONS
 from oppscore.transport.settings import KafkaSettings
-from oppscore.transport.topics import Layout, Topic
+from oppscore.transport.topics import Topic, TopicDescription
 
 
 class Admin:
@@ -26,7 +26,7 @@ class Admin:
                 raise UserError(f"There is no {file}, which the [kafka] section names.")
         self._client = _connect(settings)
 
-    def layouts(self, names: Collection[str]) -> dict[str, Layout]:
+    def descriptions(self, names: Collection[str]) -> dict[str, TopicDescription]:
         """Of those topics that exist."""
         with translated("describe its topics"):
             counts = {}
@@ -35,16 +35,16 @@ class Admin:
                     counts[topic["name"]] = len(topic["partitions"])
                 elif topic["error_code"] != errors.UnknownTopicOrPartitionError.errno:
                     raise errors.for_code(topic["error_code"])(topic["name"])
-            return {name: self._layout(name, count) for name, count in counts.items()}
+            return {name: self._description(name, count) for name, count in counts.items()}
 
-    def _layout(self, name: str, partitions: int) -> Layout:
+    def _description(self, name: str, partitions: int) -> TopicDescription:
         wanted = ["cleanup.policy", "max.message.bytes"]
         resource = ConfigResource(ConfigResourceType.TOPIC, name, wanted)
         found = self._client.describe_configs([resource], config_filter="all")["topic"][name]
         if not all(option in found for option in wanted):
             raise OutageError(f"Kafka did not describe {name}. Is DescribeConfigs granted on it?")
         policy, max_bytes = (found[option]["value"] for option in wanted)
-        return Layout(partitions, policy, int(max_bytes))
+        return TopicDescription(partitions, policy, int(max_bytes))
 
     def create(self, topics: Collection[Topic], partitions: int) -> None:
         """A topic that another process has just created is left as it is."""

@@ -38,7 +38,7 @@ class Message(NamedTuple):
 
 
 @dataclass(slots=True)
-class Run:
+class RecordBatch:
     """Consecutive messages of a partition. Most need only their value, so the rest is on demand."""
 
     topic: str
@@ -58,7 +58,7 @@ class Assignment:
     partitions: frozenset[Partition]
     # Taken when the partitions were given. A member that has since been dropped would report no
     # generation at all, and Kafka lets such a transaction through unchecked.
-    proof: object
+    group_metadata: object
 
 
 class Reader(Protocol):
@@ -67,7 +67,7 @@ class Reader(Protocol):
     def assign(self, starts: Offsets) -> None:
         """Read these partitions and no others. An expired offset becomes the oldest there is."""
 
-    def poll(self, seconds: float, limit: int) -> list[Run]:
+    def poll(self, seconds: float, limit: int) -> list[RecordBatch]:
         """Return as soon as there is anything."""
 
     def positions(self) -> Offsets:

@@ -19,13 +19,13 @@ from oppscore.transport.client import (
     OutageError,
     Partition,
     Reader,
-    Run,
+    RecordBatch,
     Writer,
 )
-from oppscore.transport.placement import Placement
+from oppscore.transport.partitioner import Partitioner
 from oppscore.transport.refusals import NEEDS_TRANSACTIONS
 from oppscore.transport.settings import KafkaSettings
-from oppscore.transport.topics import Layout, Topic, Topics
+from oppscore.transport.topics import Topic, TopicDescription, Topics
 
 MAX_POLL = 10_000
 _FLUSH_BYTES = 4 << 20
@@ -46,8 +46,8 @@ class Cluster:
             ) from None
         self.settings = settings
         self.topics = Topics(settings.prefix)
-        self.layouts: dict[str, Layout] = {}
-        self._placements: dict[int, Placement] = {}
+        self.descriptions: dict[str, TopicDescription] = {}
+        self._partitioners: dict[int, Partitioner] = {}
         self._publisher: Writer | None = None
         self._open = ExitStack()
         self.admin = self._open.enter_context(closing(Admin(settings)))
@@ -65,33 +65,41 @@ class Cluster:
         """Create the topics that are missing, and refuse any that would lose data."""
         changes = self.topics.changes
         wanted = {topic.name: topic for topic in (changes, *topics)}
-        self.layouts |= self.admin.layouts(wanted)
-        if missing := {name: topic for name, topic in wanted.items() if name not in self.layouts}:
-            like = self.layouts.get(changes.name)
+        self.descriptions |= self.admin.descriptions(wanted)
+        if missing := {
+            name: topic for name, topic in wanted.items() if name not in self.descriptions
+        }:
+            like = self.descriptions.get(changes.name)
             self.admin.create(
                 missing.values(), like.partitions if like else self.settings.partitions
             )
-            self.layouts |= self.admin.layouts(missing)
+            self.descriptions |= self.admin.descriptions(missing)
         for name, topic in wanted.items():
-            topic.check(self.layouts[name], self.layouts[changes.name])
+            topic.check(self.descriptions[name], self.descriptions[changes.name])
 
-    def layout(self, topic: Topic) -> Layout:
-        if topic.name not in self.layouts:
+    def description(self, topic: Topic) -> TopicDescription:
+        if topic.name not in self.descriptions:
             self.prepare(topic)
-        return self.layouts[topic.name]
+        return self.descriptions[topic.name]
 
     def partitions(self, *topics: Topic) -> list[Partition]:
-        return [(t.name, number) for t in topics for number in range(self.layout(t).partitions)]
+        return [
+            (t.name, number) for t in topics for number in range(self.description(t).partitions)
+        ]
 
     def inputs(self, sources: Collection[str]) -> list[Partition]:
         """The partitions that the scorer's group reads: the changes and the raw CRM topics."""
-        layouts = self.admin.layouts(sources) if sources else {}
-        for missing in set(sources) - set(layouts):
+        descriptions = self.admin.descriptions(sources) if sources else {}
+        for missing in set(sources) - set(descriptions):
             raise UserError(
                 f"The topic {missing}, which [[sources]] names, does not exist. "
                 "Check the name, and start its connector or create it."
             )
-        raw = [(name, n) for name, layout in layouts.items() for n in range(layout.partitions)]
+        raw = [
+            (name, n)
+            for name, description in descriptions.items()
+            for n in range(description.partitions)
+        ]
         return self.partitions(self.topics.changes) + raw
 
     def lag(self, inputs: Collection[Partition]) -> Offsets:
@@ -103,13 +111,13 @@ class Cluster:
             for partition, end in self.admin.ends(inputs).items()
         }
 
-    def placement(self, topic: Topic) -> Placement:
-        count = self.layout(topic).partitions
-        return self._placements.setdefault(count, Placement(count))
+    def partitioner(self, topic: Topic) -> Partitioner:
+        count = self.description(topic).partitions
+        return self._partitioners.setdefault(count, Partitioner(count))
 
-    def room(self, topic: Topic) -> int:
+    def max_bytes(self, topic: Topic) -> int:
         """The size of the largest value that the topic is sure to take."""
-        return self.layout(topic).max_bytes - _ENVELOPE_BYTES
+        return self.description(topic).max_bytes - _ENVELOPE_BYTES
 
     def reader(self) -> Reader:
         reader: Reader = self._client.Reader(self.settings)
@@ -134,7 +142,7 @@ class Cluster:
 
     def publish(self, events: Iterable[Event]) -> int:
         """Send events to the changes topic. Returns their number once all are acknowledged."""
-        limit = min(MAX_MESSAGE_BYTES, self.room(self.topics.changes))
+        limit = min(MAX_MESSAGE_BYTES, self.max_bytes(self.topics.changes))
 
         def keyed(event: Event) -> Keyed:
             if len(value := event.dump()) > limit:
@@ -149,7 +157,7 @@ class Cluster:
     def write(self, topic: Topic, records: Iterable[Keyed]) -> int:
         if self._publisher is None:
             self._publisher = self._open.enter_context(closing(self.writer()))
-        count, places = 0, self.placement(topic)
+        count, places = 0, self.partitioner(topic)
         for chunk in _chunks(records):
             self._publisher.send(topic.name, chunk, places)
             self._publisher.flush()
@@ -161,8 +169,8 @@ class Cluster:
         ends = self.admin.ends(self.partitions(topic))
         with closing(self.reader()) as reader:
             reader.assign(dict.fromkeys(ends, 0))
-            for run in chain.from_iterable(self.read_until(reader, ends)):
-                yield from run.messages()
+            for batch in chain.from_iterable(self.read_until(reader, ends)):
+                yield from batch.messages()
 
     def latest(self, topic: Topic) -> dict[str, bytes]:
         """The last value of each key that has not been removed."""
@@ -174,9 +182,11 @@ class Cluster:
         with closing(self.reader()) as reader:
             reader.assign(dict.fromkeys(self.partitions(topic), 0))
             while True:
-                yield [each for run in reader.poll(seconds, MAX_POLL) for each in run.messages()]
+                yield [
+                    each for batch in reader.poll(seconds, MAX_POLL) for each in batch.messages()
+                ]
 
-    def read_until(self, reader: Reader, ends: Offsets) -> Iterator[list[Run]]:
+    def read_until(self, reader: Reader, ends: Offsets) -> Iterator[list[RecordBatch]]:
         """Poll until the reader is at or past `ends`; it may return later messages too."""
         # An open transaction holds a reader back until the broker aborts it, at its next sweep.
         patience = self.settings.timeout_seconds + 2 * self.settings.transaction_seconds + 10

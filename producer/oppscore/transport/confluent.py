@@ -19,7 +19,7 @@ from oppscore.transport.client import (
     Offsets,
     OutageError,
     Partition,
-    Run,
+    RecordBatch,
 )
 from oppscore.transport.deadlines import commit_within
 from oppscore.transport.refusals import failure
@@ -87,7 +87,7 @@ class Reader:
             self._consumer.assign([TopicPartition(*at, offset) for at, offset in starts.items()])
         self._positions = dict(starts)
 
-    def poll(self, seconds: float, limit: int) -> list[Run]:
+    def poll(self, seconds: float, limit: int) -> list[RecordBatch]:
         with _translated("read"):
             # consume() would wait for a full batch.
             if (first := self._consumer.poll(seconds)) is None:
@@ -96,14 +96,14 @@ class Reader:
             notices = list(filter(_Raw.error, fetched))
             if notices:
                 fetched = [raw for raw in fetched if not raw.error()]
-            runs = [
-                self._run(list(run))
+            batches = [
+                self._batch(list(batch))
                 for _, of_topic in groupby(fetched, _Raw.topic)
-                for _, run in groupby(of_topic, _Raw.partition)
+                for _, batch in groupby(of_topic, _Raw.partition)
             ]
             for notice in notices:
                 self._note(notice)
-        return runs
+        return batches
 
     def _note(self, notice: Any) -> None:
         if notice.error().code() != KafkaError._PARTITION_EOF:
@@ -111,7 +111,7 @@ class Reader:
         at = notice.topic(), notice.partition()
         self._positions[at] = max(self._positions[at], notice.offset())
 
-    def _run(self, raws: list[Any]) -> Run:
+    def _batch(self, raws: list[Any]) -> RecordBatch:
         def message(index: int) -> Message:
             raw = raws[index]
             time = raw.timestamp()[1] / 1000
@@ -119,7 +119,9 @@ class Reader:
 
         at: Partition = raws[0].topic(), raws[0].partition()
         self._positions[at] = raws[-1].offset() + 1
-        return Run(*at, list(map(_Raw.value, raws)), lambda: list(map(_Raw.key, raws)), message)
+        return RecordBatch(
+            *at, list(map(_Raw.value, raws)), lambda: list(map(_Raw.key, raws)), message
+        )
 
     def positions(self) -> Offsets:
         return dict(self._positions)
@@ -151,10 +153,10 @@ class Member:
         self._consumer.subscribe(list(topics), on_assign=self._assigned, on_revoke=self._revoked)
 
     def _assigned(self, consumer: Any, assigned: list[Any]) -> None:
-        proof = consumer.consumer_group_metadata()
+        group_metadata = consumer.consumer_group_metadata()
         if consumer.memberid():
             partitions = frozenset((each.topic, each.partition) for each in assigned)
-            self._assignment = Assignment(partitions, proof)
+            self._assignment = Assignment(partitions, group_metadata)
         consumer.assign([])
 
     def _revoked(self, consumer: Any, revoked: list[Any]) -> None:
@@ -230,7 +232,9 @@ class Writer:
 
     def commit(self, offsets: Offsets, assignment: Assignment) -> None:
         def finish() -> None:
-            producer.send_offsets_to_transaction(positions, assignment.proof, self._seconds)
+            producer.send_offsets_to_transaction(
+                positions, assignment.group_metadata, self._seconds
+            )
             producer.commit_transaction(self._seconds)
 
         producer = self._producer  # A call that is left behind must keep it from being destroyed.

@@ -21,7 +21,7 @@ from oppscore.transport.client import (
     Message,
     Offsets,
     Partition,
-    Run,
+    RecordBatch,
 )
 from oppscore.transport.deadlines import commit_within, in_background
 from oppscore.transport.fetches import CommittedRecords, Fetched, headers
@@ -82,12 +82,12 @@ class Reader:
             self._consumer.seek(TopicPartition(*partition), offset)
         self._positions = dict(starts)
 
-    def poll(self, seconds: float, limit: int) -> list[Run]:
+    def poll(self, seconds: float, limit: int) -> list[RecordBatch]:
         with translated("read"):
             fetched = self._consumer.poll(seconds * 1000, limit)
         for partition, records in fetched.items():
             self._positions[partition] = records[-1][0] + 1
-        return list(map(_run, fetched, fetched.values()))
+        return list(map(_batch, fetched, fetched.values()))
 
     def positions(self) -> Offsets:
         with translated("read"):
@@ -101,12 +101,12 @@ class Reader:
         self._consumer.close(timeout_ms=1000)
 
 
-def _run(at: Partition, records: list[Fetched]) -> Run:
+def _batch(at: Partition, records: list[Fetched]) -> RecordBatch:
     def message(index: int) -> Message:
         offset, key, value, time, packed = records[index]
         return Message(*at, offset, key, value, list(headers(packed)), time / 1000)
 
-    return Run(*at, list(map(_value, records)), lambda: list(map(_key, records)), message)
+    return RecordBatch(*at, list(map(_value, records)), lambda: list(map(_key, records)), message)
 
 
 class Member(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
@@ -206,7 +206,7 @@ class Writer:
 
     def commit(self, offsets: Offsets, assignment: Assignment) -> None:
         def finish() -> None:
-            self._producer.send_offsets_to_transaction(positions, assignment.proof)
+            self._producer.send_offsets_to_transaction(positions, assignment.group_metadata)
             self._producer.commit_transaction()
 
         positions = {TopicPartition(*at): OffsetAndMetadata(n, "", -1) for at, n in offsets.items()}

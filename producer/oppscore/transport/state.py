@@ -10,7 +10,7 @@ import orjson
 
 from oppscore.crm.schema import DEAL, Schema
 from oppscore.crm.store import Store
-from oppscore.transport.client import Offsets, Partition, Run
+from oppscore.transport.client import Offsets, Partition, RecordBatch
 from oppscore.transport.cluster import Cluster
 from oppscore.transport.topics import Topics
 
@@ -21,12 +21,12 @@ def related_key(entity: str, id: str) -> str:
     return orjson.dumps((entity, id)).decode()
 
 
-def states(run: Run, topics: Topics, schema: Schema) -> Iterator[State]:
+def states(batch: RecordBatch, topics: Topics, schema: Schema) -> Iterator[State]:
     """Records of a table that has left the config are passed over."""
-    keys: list[bytes] = run.keys()  # type: ignore[assignment]  # Compacted topics demand a key.
-    if run.topic != topics.related.name:
-        return zip(repeat(DEAL), map(bytes.decode, keys), run.values)
-    named = zip(map(orjson.loads, keys), run.values, strict=True)
+    keys: list[bytes] = batch.keys()  # type: ignore[assignment]  # Compacted topics demand a key.
+    if batch.topic != topics.related.name:
+        return zip(repeat(DEAL), map(bytes.decode, keys), batch.values)
+    named = zip(map(orjson.loads, keys), batch.values, strict=True)
     return ((entity, id, state) for (entity, id), state in named if entity in schema.tables)
 
 
@@ -36,11 +36,11 @@ def load_store(cluster: Cluster, schema: Schema, *, retired: bool = False) -> St
     wanted = [topics.deals, topics.related, *([topics.outcomes] if retired else [])]
     cluster.prepare(*wanted)
     outcomes: dict[str, bytes | None] = {}
-    for run in chain.from_iterable(_up_to_a_cut(cluster, cluster.partitions(*wanted))):
-        if run.topic == topics.outcomes.name:
-            outcomes.update((id, state) for _, id, state in states(run, topics, schema))
+    for batch in chain.from_iterable(_up_to_a_cut(cluster, cluster.partitions(*wanted))):
+        if batch.topic == topics.outcomes.name:
+            outcomes.update((id, state) for _, id, state in states(batch, topics, schema))
         else:
-            for state in states(run, topics, schema):
+            for state in states(batch, topics, schema):
                 store.put(*state)
     for id, outcome in outcomes.items():
         if outcome is not None and id not in store.states[DEAL]:
@@ -48,14 +48,14 @@ def load_store(cluster: Cluster, schema: Schema, *, retired: bool = False) -> St
     return store
 
 
-def _up_to_a_cut(cluster: Cluster, partitions: list[Partition]) -> Iterator[list[Run]]:
+def _up_to_a_cut(cluster: Cluster, partitions: list[Partition]) -> Iterator[list[RecordBatch]]:
     # The bulk is read before the cut is chosen, so compaction has no time to remove part of it.
     with closing(cluster.reader()) as reader:
         reader.assign(dict.fromkeys(partitions, 0))
         yield from cluster.read_until(reader, cluster.admin.ends(partitions))
         cut = _cut(cluster, partitions)
-        for runs in cluster.read_until(reader, cut):
-            yield [_before(cut, run) for run in runs]
+        for batches in cluster.read_until(reader, cut):
+            yield [_before(cut, batch) for batch in batches]
 
 
 def _cut(cluster: Cluster, partitions: list[Partition]) -> Offsets:
@@ -67,7 +67,7 @@ def _cut(cluster: Cluster, partitions: list[Partition]) -> Offsets:
     return ends
 
 
-def _before(cut: Offsets, run: Run) -> Run:
-    end = cut[run.topic, run.partition]
-    count = bisect_left(range(len(run.values)), end, key=lambda i: run.message(i).offset)
-    return replace(run, values=run.values[:count], keys=lambda: run.keys()[:count])
+def _before(cut: Offsets, batch: RecordBatch) -> RecordBatch:
+    end = cut[batch.topic, batch.partition]
+    count = bisect_left(range(len(batch.values)), end, key=lambda i: batch.message(i).offset)
+    return replace(batch, values=batch.values[:count], keys=lambda: batch.keys()[:count])

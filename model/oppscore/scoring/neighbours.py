@@ -12,7 +12,7 @@ SHARE = 0.1
 FEWEST = 30
 
 
-class Peers:
+class Neighbours:
     """Each column adds a distance from 0 to 1: for a number the gap in rank, and for anything else
     the share of categories or words that the two deals do not have in common."""
 

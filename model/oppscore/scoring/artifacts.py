@@ -11,7 +11,7 @@ from typing import Protocol
 from oppscore.crm.durable import create_folder
 
 
-class Shelf(Protocol):
+class ArtifactStore(Protocol):
     def address(self, path: str) -> str:
         """Where a user finds it, with no credentials."""
 
@@ -25,7 +25,7 @@ class Shelf(Protocol):
     def remove(self, folder: str) -> None: ...
 
 
-def shelf_at(url: str) -> Shelf:
+def store_at(url: str) -> ArtifactStore:
     path = url.removeprefix("file://")
     return _Remote(url) if "://" in path else _Local(Path(path))
 
@@ -60,7 +60,7 @@ class _Remote:
         import fsspec
 
         self._url = re.sub(r"//[^/]*@", "//", url.split("?")[0]).rstrip("/")
-        with self._speaking():
+        with self.translate_errors():
             self._store, root = fsspec.url_to_fs(url)
         self._root = root.rstrip("/")
 
@@ -69,7 +69,7 @@ class _Remote:
 
     def names(self, folder: str) -> list[str]:
         try:
-            with self._speaking():
+            with self.translate_errors():
                 self._store.invalidate_cache()
                 paths = self._store.ls(f"{self._root}/{folder}", detail=False)
         except FileNotFoundError:
@@ -77,22 +77,22 @@ class _Remote:
         return [path.rstrip("/").rpartition("/")[2] for path in paths]
 
     def read(self, path: str) -> bytes:
-        with self._speaking():
+        with self.translate_errors():
             return bytes(self._store.cat_file(f"{self._root}/{path}"))
 
     def create(self, folder: str, files: dict[str, bytes]) -> None:
-        with self._speaking():
+        with self.translate_errors():
             self._store.makedirs(f"{self._root}/{folder}", exist_ok=True)
             for name, content in files.items():
                 self._store.pipe_file(f"{self._root}/{folder}/{name}", content, mode="create")
 
     def remove(self, folder: str) -> None:
-        with self._speaking():
+        with self.translate_errors():
             if self._store.exists(f"{self._root}/{folder}"):
                 self._store.rm(f"{self._root}/{folder}", recursive=True)
 
     @contextmanager
-    def _speaking(self) -> Iterator[None]:
+    def translate_errors(self) -> Iterator[None]:
         """Each store's driver has errors of its own, and none may stop a running consumer."""
         try:
             yield

@@ -27,14 +27,14 @@ class DeadLetter(BaseModel):
     headers: list[tuple[str, str]]
 
     @classmethod
-    def of(cls, message: Message, reason: str, room: int) -> Self:
+    def of(cls, message: Message, reason: str, max_bytes: int) -> Self:
         """A letter that dumps to at most `room` bytes: of a larger message, only the start."""
         size = len(message.value or b"")
-        if size <= room:
+        if size <= max_bytes:
             whole = cls._of(message, reason, size, truncated=False)
-            if len(whole.dump()) <= room:
+            if len(whole.dump()) <= max_bytes:
                 return whole
-        start = (message.value or b"")[: room // 8]  # JSON spends up to six bytes on one.
+        start = (message.value or b"")[: max_bytes // 8]  # JSON spends up to six bytes on one.
         return cls._of(message._replace(key=None, value=start, headers=()), reason, size, True)
 
     @classmethod

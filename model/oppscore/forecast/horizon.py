@@ -11,7 +11,7 @@ import numpy as np
 import xgboost
 
 from oppscore.features.encoder import Encoder
-from oppscore.forecast.pipeline import Pipeline, Views
+from oppscore.forecast.pipeline import Pipeline, PipelineSnapshots
 from oppscore.forecast.regression import Regression
 from oppscore.forecast.totals import Prospects
 from oppscore.training.boosting import Parameters, fit, margins_of
@@ -30,7 +30,7 @@ QUARTER = 365.25 / 4
 FEWEST_PERIODS = 2  # With one, nothing would show how periods differ.
 
 
-class Odds:
+class HorizonModel:
     """What was known at the end of `day`: earlier views, and the outcomes that had come by then."""
 
     def __init__(self, pipeline: Pipeline, day: int, settings: TrainingSettings) -> None:
@@ -57,46 +57,50 @@ class Odds:
         """How many horizons its views cover, end to end."""
         return 1 + float(np.ptp(self._past.day)) / self._pipeline.days if len(self._soon) else 0
 
-    def of(self, present: Views, random: np.random.Generator) -> Prospects:
+    def of(self, present: PipelineSnapshots, random: np.random.Generator) -> Prospects:
         past, now = self._encode(present)
-        merits = self._merits(past, now, present)
-        then, design = map(np.column_stack, zip(*self._terms(merits, present), strict=True))
+        win_logits = self._win_logits(past, now, present)
+        then, design = map(np.column_stack, zip(*self._terms(win_logits, present), strict=True))
         design, regression = self._timing(then, design, present)
         return Prospects(design, regression.draws(random), *self._worth(past, now, present))
 
-    def _encode(self, present: Views) -> tuple[Data, Data]:
+    def _encode(self, present: PipelineSnapshots) -> tuple[Data, Data]:
         columns = self._pipeline.columns
         once = self._past.table.take(np.unique(self._past.deal, return_index=True)[1])
         encoder = Encoder.fit(columns, once.facts(columns), buckets=WORDS)
 
-        def data(views: Views, won: Flags) -> Data:
+        def data(views: PipelineSnapshots, won: Flags) -> Data:
             size = len(views.table)
             rows = encoder.encode(views.table.facts(columns), size)
             return Data(encoder, rows, Outcomes(won, np.ones(size), views.deal), np.arange(size))
 
         return data(self._past, self._past.won), data(present, np.zeros(len(present.deal), bool))
 
-    def _merits(self, past: Data, now: Data, present: Views) -> tuple[Floats, Floats]:
+    def _win_logits(
+        self, past: Data, now: Data, present: PipelineSnapshots
+    ) -> tuple[Floats, Floats]:
         """Each row's log odds of ever being won, from a model that never saw its deal."""
-        merits = np.zeros(len(past)), np.zeros(len(now))
+        win_logits = np.zeros(len(past)), np.zeros(len(now))
         ended = self._past.closed < self._day + 1
         for fold in range(FOLDS if self._pipeline.columns else 0):
             others = past.take(ended & (self._past.deal % FOLDS != fold))
             if others.outcomes.fewest:
                 sample = others.at_most(MAX_ROWS, self._settings.seed)
                 booster = fit(sample, PARAMETERS, TREES, self._settings)
-                for merit, data, views in zip(
-                    merits, (past, now), (self._past, present), strict=True
+                for logits, data, views in zip(
+                    win_logits, (past, now), (self._past, present), strict=True
                 ):
                     if (own := views.deal % FOLDS == fold).any():
-                        merit[own] = margins_of(booster, data.take(own))
-        return merits
+                        logits[own] = margins_of(booster, data.take(own))
+        return win_logits
 
-    def _terms(self, merits: tuple[Floats, Floats], present: Views) -> Iterator[tuple[Floats, ...]]:
+    def _terms(
+        self, win_logits: tuple[Floats, Floats], present: PipelineSnapshots
+    ) -> Iterator[tuple[Floats, ...]]:
         """The regression's columns, each for the past and for the present. The first is 1."""
         past, pace = self._past, self._pipeline.pace
         yield np.ones(len(past.age)), np.ones(len(present.age))
-        yield merits
+        yield win_logits
         yield from _curve(past.age, present.age)
         for name in ("days_in_stage", "days_left"):
             if name in pace:
@@ -107,7 +111,9 @@ class Odds:
             marks = (encoder.matrix(some).toarray() for some in rows)
             yield from _centred(*(np.where(mark[:, :1], mark[:, 1:], np.nan) for mark in marks))
 
-    def _timing(self, then: Floats, now: Floats, present: Views) -> tuple[Floats, Regression]:
+    def _timing(
+        self, then: Floats, now: Floats, present: PipelineSnapshots
+    ) -> tuple[Floats, Regression]:
         """Add the rhythm of the quarter, where at least two quarters show that there is one."""
         past, days, periods = self._past, self._pipeline.days, self.periods
         plain = Regression(then, self._soon, past, periods)
@@ -117,7 +123,9 @@ class Odds:
                 return _with_quarter(now, present.day), waved
         return now, plain
 
-    def _worth(self, past: Data, now: Data, present: Views) -> tuple[Floats | None, float]:
+    def _worth(
+        self, past: Data, now: Data, present: PipelineSnapshots
+    ) -> tuple[Floats | None, float]:
         """Amounts at the close differ from those before it, as they did on earlier wins."""
         won = self._soon & ~np.isnan(self._past.final_amount)
         if not won.any():

@@ -5,23 +5,25 @@ import numpy as np
 from oppscore.crm.schema import DEAL, Schema
 from oppscore.features.columns import Column, offered_columns
 from oppscore.training.examples import Examples
-from oppscore.training.past import Past
+from oppscore.training.history import TrainingHistory
 
 COMMON = 0.03  # The share of rows from which a field's being empty is worth a feature.
 SURE = 4  # Standard errors.
 
 
-def usable_columns(past: Past, examples: Examples) -> tuple[list[Column], dict[str, str]]:
+def usable_columns(
+    history: TrainingHistory, examples: Examples
+) -> tuple[list[Column], dict[str, str]]:
     """The columns to train on, and the reason for each field that has none among them."""
-    ended, offered = examples.take(examples.ended), offered_columns(past.schema)
+    ended, offered = examples.take(examples.ended), offered_columns(history.schema)
     columns = [column for column in offered if _varies(ended, column)]
     used = {column.source for column in columns}
-    left_out = _excluded(past.schema)
+    left_out = _excluded(history.schema)
     for column in offered:
         if column.source not in used:
-            reason = examples.leaks.get(column.source) or _idle(past, ended, column)
+            reason = examples.leaks.get(column.source) or _idle(history, ended, column)
             left_out.setdefault(column.source, reason)
-    return columns + _companions(past, ended, columns), left_out
+    return columns + missing_indicators(history, ended, columns), left_out
 
 
 def _varies(ended: Examples, column: Column) -> bool:
@@ -34,10 +36,10 @@ def _varies(ended: Examples, column: Column) -> bool:
     return partly or any(value != values[0] for value in values)
 
 
-def _idle(past: Past, ended: Examples, column: Column) -> str:
+def _idle(history: TrainingHistory, ended: Examples, column: Column) -> str:
     if ended.table.known(column).any():
         return "the same on every closed deal"
-    if not past.latest.known(column).any():
+    if not history.latest.known(column).any():
         return "empty"
     if column.measure == "age":
         return "no history shows the deal while open, and its whole duration is not its age"
@@ -55,18 +57,20 @@ def _excluded(schema: Schema) -> dict[str, str]:
     }
 
 
-def _companions(past: Past, ended: Examples, columns: list[Column]) -> list[Column]:
+def missing_indicators(
+    history: TrainingHistory, ended: Examples, columns: list[Column]
+) -> list[Column]:
     """Ablation resets a field to "unknown". Where empty is news, it needs its own sign."""
-    is_open = np.array([past.lives[id].won is None for id in past.latest.ids], bool)
-    companions: dict[bytes, Column] = {}  # A missing account empties all its fields at once.
-    for companion in dict.fromkeys(column.emptiness() for column in columns):
-        empty = ended.table.known(companion)
+    is_open = np.array([history.lives[id].won is None for id in history.latest.ids], bool)
+    indicators: dict[bytes, Column] = {}  # A missing account empties all its fields at once.
+    for indicator in dict.fromkeys(column.emptiness() for column in columns):
+        empty = ended.table.known(indicator)
         if not COMMON < (share := empty.mean()) < 1 - COMMON:
             continue
         some, others = ended.outcomes.take(empty), ended.outcomes.take(~empty)
         error = np.hypot(some.error(some.won), others.error(others.won))
-        today = past.latest.known(companion)[is_open].mean() if is_open.sum() >= 20 else share
+        today = history.latest.known(indicator)[is_open].mean() if is_open.sum() >= 20 else share
         alike = 1 / 3 < today * (1 - share) / max(share * (1 - today), 1e-9) < 3
         if alike and abs(some.rate - others.rate) > SURE * error:
-            companions.setdefault(empty.tobytes(), companion)
-    return list(companions.values())
+            indicators.setdefault(empty.tobytes(), indicator)
+    return list(indicators.values())

@@ -12,70 +12,70 @@ from oppscore.crm.intake import Intake
 from oppscore.crm.schema import Schema
 from oppscore.sources.formats import Decoder, decoder
 from oppscore.sources.settings import Source
-from oppscore.stream.letters import DeadLetter
+from oppscore.stream.dead_letters import DeadLetter
 from oppscore.stream.processor import Results
-from oppscore.transport.client import Keyed, Message, Run
+from oppscore.transport.client import Keyed, Message, RecordBatch
 from oppscore.transport.cluster import Cluster
 
 
 @dataclass
-class Sorted:
+class Routed:
     forwards: list[Keyed] = field(default_factory=list)
-    letters: list[DeadLetter] = field(default_factory=list)
+    dead_letters: list[DeadLetter] = field(default_factory=list)
     # Each run of the changes topic, and the event of each message that is to be applied here.
-    taken: list[tuple[Run, list[Event | None]]] = field(default_factory=list)
+    taken: list[tuple[RecordBatch, list[Event | None]]] = field(default_factory=list)
 
     def events(self) -> list[Event]:
         return list(filter(None, chain.from_iterable(events for _, events in self.taken)))
 
 
-class Inbox:
+class Router:
     """An event is applied only from its id's partition, even if this instance owns both. Taking a
     short cut would let it overtake an earlier event that is still being forwarded."""
 
     def __init__(self, cluster: Cluster, schema: Schema, sources: Iterable[Source]) -> None:
         self._cluster, changes = cluster, cluster.topics.changes
-        self._changes, self._places = changes.name, cluster.placement(changes)
-        self._event_room = min(MAX_MESSAGE_BYTES, cluster.room(changes))
-        self._letter_room = cluster.room(cluster.topics.dead_letters)
-        self._admit = Intake(schema).admit
+        self._changes, self._places = changes.name, cluster.partitioner(changes)
+        self._max_event_bytes = min(MAX_MESSAGE_BYTES, cluster.max_bytes(changes))
+        self._max_letter_bytes = cluster.max_bytes(cluster.topics.dead_letters)
+        self._normalize = Intake(schema).normalize
         self._decoders: dict[str, Decoder] = {s.topic: decoder(s, schema) for s in sources}
         self._decoders[self._changes] = lambda message: [Event.parse(message.value or _empty())]
 
-    def sort(self, runs: Iterable[Run], now: datetime) -> Sorted:
-        mail = Sorted()
-        for run in runs:
-            if run.topic == self._changes:
-                mail.taken.append((run, list(self._take(run, now, mail))))
+    def sort(self, batches: Iterable[RecordBatch], now: datetime) -> Routed:
+        routed = Routed()
+        for batch in batches:
+            if batch.topic == self._changes:
+                routed.taken.append((batch, list(self._take(batch, now, routed))))
             else:
-                for message in run.messages():
-                    self._forward(message, now, mail)
-        return mail
+                for message in batch.messages():
+                    self._forward(message, now, routed)
+        return routed
 
-    def take_back(self, mail: Sorted, results: Results) -> None:
+    def route_results(self, routed: Routed, results: Results) -> None:
         """Forward the events that merges set off, and dead-letter those that were refused."""
         for event in results.follow_ups:
             try:
-                mail.forwards.append(self._fitting(event.id, value := event.dump()))
+                routed.forwards.append(self._fitting(event.id, value := event.dump()))
             except BadEventError as error:
                 # It never had an offset, so a negative number tells it from other such letters.
                 at = self._changes, self._places[event.id], -crc32(value)
                 unsent = Message(*at, event.id.encode(), value, (), event.time.timestamp())
-                mail.letters.append(self._letter(unsent, str(error)))
+                routed.dead_letters.append(self._letter(unsent, str(error)))
         reasons = {id(event): reason for event, reason in results.refused}
-        for run, events in mail.taken if reasons else ():
-            mail.letters += [
-                self._letter(run.message(index), reasons[id(event)])
+        for batch, events in routed.taken if reasons else ():
+            routed.dead_letters += [
+                self._letter(batch.message(index), reasons[id(event)])
                 for index, event in enumerate(events)
                 if id(event) in reasons
             ]
 
-    def replay(self, letters: Iterable[DeadLetter], now: datetime) -> dict[str, str]:
+    def replay(self, dead_letters: Iterable[DeadLetter], now: datetime) -> dict[str, str]:
         """Publish what the letters hold and settle them. Returns why each of the rest stays."""
         events: list[Keyed] = []
         settled: list[Keyed] = []
         faults = {}
-        for letter in letters:
+        for letter in dead_letters:
             good, reason = (
                 ([], "Only its start was kept; send it again from its source.")
                 if letter.truncated
@@ -102,39 +102,39 @@ class Inbox:
         good, reason = [], None
         for event in events:
             try:
-                good.append(self._fitting(self._admit(event, now).id, event.dump()))
+                good.append(self._fitting(self._normalize(event, now).id, event.dump()))
             except BadEventError as error:
                 reason = reason or str(error)
         return good, reason
 
-    def _take(self, run: Run, now: datetime, mail: Sorted) -> Iterator[Event | None]:
-        parse, admit, places, here = Event.parse, self._admit, self._places, run.partition
-        for index, value in enumerate(run.values):
+    def _take(self, batch: RecordBatch, now: datetime, routed: Routed) -> Iterator[Event | None]:
+        parse, normalize, places, here = Event.parse, self._normalize, self._places, batch.partition
+        for index, value in enumerate(batch.values):
             try:
-                event = admit(parse(value or _empty()), now)
+                event = normalize(parse(value or _empty()), now)
                 if places[event.id] == here:
                     yield event
                     continue
-                mail.forwards.append(self._fitting(event.id, value or b""))
+                routed.forwards.append(self._fitting(event.id, value or b""))
             except BadEventError as error:
-                mail.letters.append(self._letter(run.message(index), str(error)))
+                routed.dead_letters.append(self._letter(batch.message(index), str(error)))
             yield None
 
-    def _forward(self, message: Message, now: datetime, mail: Sorted) -> None:
+    def _forward(self, message: Message, now: datetime, routed: Routed) -> None:
         events, reason = self._translate(message, now)
-        mail.forwards += events
+        routed.forwards += events
         if reason:
-            mail.letters.append(self._letter(message, reason))
+            routed.dead_letters.append(self._letter(message, reason))
 
     def _fitting(self, id: str, value: bytes) -> Keyed:
-        if len(value) > self._event_room:
+        if len(value) > self._max_event_bytes:
             raise BadEventError(
-                f"The event has {len(value):,} bytes; the limit is {self._event_room:,}."
+                f"The event has {len(value):,} bytes; the limit is {self._max_event_bytes:,}."
             )
         return id, value
 
     def _letter(self, message: Message, reason: str) -> DeadLetter:
-        return DeadLetter.of(message, reason, self._letter_room)
+        return DeadLetter.of(message, reason, self._max_letter_bytes)
 
 
 def _empty() -> NoReturn:

@@ -22,7 +22,7 @@ ENOUGH = 15  # Won deals, and lost ones, on each side of a cut.
 
 
 @dataclass(frozen=True)
-class Trial:
+class Holdout:
     cut: float | None  # None for cross-validation.
     tuning: Tuning
     folds: list[Fold]
@@ -39,13 +39,13 @@ class Trial:
         return self.calibration(self.margins)
 
 
-def run_trial(
+def run_holdout(
     examples: Examples,
     data: Data,
     kept: Collection[str],
     settings: TrainingSettings,
     progress: Progress,
-) -> Trial:
+) -> Holdout:
     cut, split = _by_time(examples, data) or (None, None)
     tuning = tune(split.train if split else data, kept, settings, progress)
     validation, outcomes = tuning.validation, tested(tuning.folds)
@@ -54,7 +54,7 @@ def run_trial(
     slope = slope_of(validation.margins[rows], outcomes.take(rows))
     if split is None:
         calibration = calibrated(slope, validation.margins, outcomes)
-        return Trial(
+        return Holdout(
             None, tuning, tuning.folds, validation.boosters, calibration, validation.margins
         )
     progress("Testing on later deals")
@@ -63,7 +63,7 @@ def run_trial(
         train = split.train.without(tuning.shortlist.cut)
         booster = fit(train, tuning.parameters, validation.trees, settings)
     calibration = calibrated(slope, margins_of(booster, split.train), split.train.outcomes)
-    return Trial(cut, tuning, [split], [booster], calibration, margins_of(booster, split.test))
+    return Holdout(cut, tuning, [split], [booster], calibration, margins_of(booster, split.test))
 
 
 def _by_time(examples: Examples, data: Data) -> tuple[float, Fold] | None:

@@ -17,7 +17,7 @@ from oppscore.crm.store import Store
 from oppscore.crm.values import DAY
 from oppscore.features.columns import Column, offered_columns
 from oppscore.features.facts import Batch
-from oppscore.training.lives import Life, days, life_of
+from oppscore.training.lifecycles import Lifecycle, days, lifecycle_of
 from oppscore.training.replay import Replay
 from oppscore.training.table import Table, key
 
@@ -30,11 +30,11 @@ Snapshots = Iterable[tuple[datetime, Store]]
 
 
 @dataclass(frozen=True)
-class Past:
+class TrainingHistory:
     """A row's weight is the share of the open pipeline that it stands for."""
 
     schema: Schema
-    lives: dict[str, Life]
+    lives: dict[str, Lifecycle]
     latest: Table  # Each deal as last seen. For a closed deal, that is after the close.
     replayed: Table  # Deals as they stood while open, but for the fields in `hindsight`.
     snapped: Table  # Deals exactly as they stood while open.
@@ -43,7 +43,7 @@ class Past:
     unmatched: dict[str, dict[str, int]]
     end: float
 
-    def without(self, ids: Collection[str]) -> "Past":
+    def without(self, ids: Collection[str]) -> "TrainingHistory":
         """As if these deals had never been."""
         lives = {id: self.lives[id] for id in self.lives.keys() - set(ids)} if ids else self.lives
         tables = (self.latest, self.replayed, self.snapped)
@@ -54,37 +54,37 @@ class Past:
         )
 
 
-def read_past(
+def read_history(
     schema: Schema,
     events: Iterable[Event],
     snapshots: Snapshots = (),
     *,
     also: Sequence[Column] = (),
     seed: int = 0,
-) -> Past:
+) -> TrainingHistory:
     """`also` adds columns that the config no longer offers, such as an older model's."""
     collecting = gc.isenabled()
     gc.disable()  # It would walk a million records again and again, and they hold no cycles.
     try:
-        return past_of(Replay(schema, events), snapshots, also=also, seed=seed)
+        return history_of(Replay(schema, events), snapshots, also=also, seed=seed)
     finally:
         if collecting:
             gc.enable()
 
 
-def past_of(
+def history_of(
     replay: Replay, snapshots: Snapshots = (), *, also: Sequence[Column] = (), seed: int = 0
-) -> Past:
+) -> TrainingHistory:
     offered = offered_columns(replay.schema)
     wanted = (*offered, *(column.emptiness() for column in offered), *also)
     columns = list({key(column): column for column in wanted}.values())
     random, spans = Random(seed), replay.open_days()
     replayed = Table.join(columns, _replayed(replay, spans, columns, random))
-    sights = _Sights(replay, columns, random)
+    sights = SnapshotSampler(replay, columns, random)
     for time, store in snapshots:
         sights.add(days(time), store)
     lives = {id: _by(life, sights.end) for id, life in sights.lives.items()}
-    past = Past(
+    history = TrainingHistory(
         replay.schema,
         lives,
         sights.latest(),
@@ -95,7 +95,7 @@ def past_of(
         sights.store.unmatched(),
         sights.end,
     )
-    return past.without(())
+    return history.without(())
 
 
 def _replayed(
@@ -123,18 +123,18 @@ def _a_deal_weighs_one(table: Table) -> Table:
     return replace(table, weight=table.weight * len(set(table.ids)) / (table.weight.sum() or 1))
 
 
-def _newest_date(lives: Collection[Life]) -> float:
+def _newest_date(lives: Collection[Lifecycle]) -> float:
     """About when undated exports were taken, whatever a stray date far ahead says."""
     dates = [life.opened for life in lives] + [life.closed for life in lives if life.won]
     return float(np.quantile(list(filter(isfinite, dates)) or [0], 0.999, method="higher"))
 
 
-def _by(life: Life, end: float) -> Life:
+def _by(life: Lifecycle, end: float) -> Lifecycle:
     """A lost deal often keeps a close date that is yet to come."""
     return life._replace(closed=end) if life.won is not None and life.closed > end else life
 
 
-class _Sights:
+class SnapshotSampler:
     """Follows the deals from the exports through the snapshots."""
 
     def __init__(self, replay: Replay, columns: list[Column], random: Random) -> None:
@@ -171,7 +171,7 @@ class _Sights:
         """Say whether the deal's outcome is news."""
         outcome, before = self._schema.outcome, self.lives.get(id)
         stamps = [deal.patched[name] for name in outcome.won | outcome.lost if name in deal.patched]
-        life = life_of(self._schema, deal, max(stamps)[0] / DAY if stamps else None)
+        life = lifecycle_of(self._schema, deal, max(stamps)[0] / DAY if stamps else None)
         if life.won is None:
             changed = max([deal.whole or [0], *deal.patched.values()])[0] / DAY
             # An export can be newer than the snapshot, and know how the deal ended.

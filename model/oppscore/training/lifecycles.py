@@ -13,23 +13,23 @@ from oppscore.crm.schema import Schema
 from oppscore.crm.values import DAY, utc
 
 
-class Life(NamedTuple):
+class Lifecycle(NamedTuple):
     opened: float  # NaN where it is not known.
     closed: float  # Infinite while the deal is open; NaN where it is not known.
     won: bool | None  # None while the deal is open.
 
 
-def life_of(schema: Schema, deal: Record, turned: float | None = None) -> Life:
+def lifecycle_of(schema: Schema, deal: Record, turned: float | None = None) -> Lifecycle:
     """`turned` is when the deal was seen to close, which beats what its dates claim."""
     roles, outcome = schema.roles, schema.outcome.of(deal.fields)
     opened = _date(deal.fields.get(roles.created or ""))
     if outcome is None:
-        return Life(opened, inf, None)
+        return Lifecycle(opened, inf, None)
     if turned is None:
         stated = _date(deal.fields.get(roles.closed or roles.close_date or ""))
         seen = deal.whole[0] / DAY if deal.whole and deal.whole[0] else nan
         turned = min((time for time in (stated, seen) if not isnan(time)), default=nan)
-    return Life(opened, turned, outcome == "won")
+    return Lifecycle(opened, turned, outcome == "won")
 
 
 def days(moment: datetime) -> float:
@@ -52,7 +52,7 @@ def _parsed(iso: str) -> float:
         return nan
 
 
-def stale_after(lives: Iterable[Life]) -> float:
+def stale_after(lives: Iterable[Lifecycle]) -> float:
     """The age by which nearly every deal that ever closes has closed."""
     spans = [span for life in lives if 0 <= (span := life.closed - life.opened) < inf]
     return max(float(np.quantile(spans, 0.95)), 1) if spans else inf

@@ -18,7 +18,7 @@ def murmur2(key: bytes) -> int:
     return state ^ state >> 15
 
 
-class Placement(dict[str, int]):
+class Partitioner(dict[str, int]):
     """Each key's partition. Hashing costs twenty lookups, so answers are remembered."""
 
     def __init__(self, partitions: int) -> None:

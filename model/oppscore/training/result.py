@@ -9,27 +9,27 @@ import numpy as np
 from oppscore.training.data import origins
 from oppscore.training.evidence import Evidence
 from oppscore.training.examples import Examples
-from oppscore.training.lives import moment
-from oppscore.training.past import Past
+from oppscore.training.history import TrainingHistory
+from oppscore.training.holdout import Holdout
+from oppscore.training.lifecycles import moment
 from oppscore.training.recency import Recency
-from oppscore.training.trial import Trial
 from oppscore.training.verdict import Verdict
 
 
 @dataclass(frozen=True)
-class Study:
-    past: Past
+class TrainingResult:
+    history: TrainingHistory
     examples: Examples
     left_out: dict[str, str]
-    trial: Trial
+    holdout: Holdout
     evidence: Evidence
     recency: Recency | None
     verdict: Verdict
 
     @property
     def counts(self) -> dict[str, int]:
-        lives, examples = self.past.lives.values(), self.examples
-        stale = self.past.end - examples.stale_after
+        lives, examples = self.history.lives.values(), self.examples
+        stale = self.history.end - examples.stale_after
         return {
             "won": sum(life.won is True for life in lives),
             "lost": sum(life.won is False for life in lives),
@@ -38,26 +38,26 @@ class Study:
             "born_closed": sum(life.closed <= life.opened for life in lives),
             "with_history": len(np.unique(examples.deal[examples.ended & ~examples.final])),
             "final_only": int((examples.ended & examples.final).sum()),
-            "tested": len(np.unique(examples.deal[origins(self.trial.folds)])),
+            "tested": len(np.unique(examples.deal[origins(self.holdout.folds)])),
         }
 
     @property
     def cut(self) -> frozenset[str]:
         """The shortlist's cut, unless it was made for a market that has since changed."""
-        return frozenset() if self.recency else self.trial.tuning.shortlist.cut
+        return frozenset() if self.recency else self.holdout.tuning.shortlist.cut
 
     @property
     def method(self) -> str:
-        if self.trial.cut is None:
+        if self.holdout.cut is None:
             return "cross-validation, with duplicates kept together"
         return (
             f"a split by time: it learnt from deals closed before "
-            f"{moment(self.trial.cut):%Y-%m-%d}, and was tested on the pipeline from then on"
+            f"{moment(self.holdout.cut):%Y-%m-%d}, and was tested on the pipeline from then on"
         )
 
     @property
     def cautions(self) -> list[str]:
-        counts, roles, cautions = self.counts, self.past.schema.roles, []
+        counts, roles, cautions = self.counts, self.history.schema.roles, []
         if not counts["with_history"] and (roles.stage or roles.created):
             cautions.append(
                 "There is no usable history, so the model learnt from deals as they stood after "
@@ -71,7 +71,7 @@ class Study:
                 f"{self.examples.stale_after:,.0f} days old, an age by which 95% of closed deals "
                 "had closed. If they are dead, close them as lost: until then scores run high."
             )
-        for link, unmatched in self.past.unmatched.items():
+        for link, unmatched in self.history.unmatched.items():
             cautions.append(
                 f"{sum(unmatched.values()):,} records have a `{link}` that matches nothing, "
                 f"such as {max(sorted(unmatched), key=unmatched.__getitem__)[:40]!r}."
@@ -81,7 +81,7 @@ class Study:
     def summary(self) -> dict[str, Any]:
         """As JSON, and small."""
         model, *rivals = self.evidence.figures.items()
-        closings = [life.closed for life in self.past.lives.values() if isfinite(life.closed)]
+        closings = [life.closed for life in self.history.lives.values() if isfinite(life.closed)]
         summary = {
             "signal": self.verdict.signal,
             "verdict": self.verdict.text,
@@ -93,7 +93,7 @@ class Study:
             "left_out": self.left_out,
             "shortlist_cut": sorted(self.cut),
             "half_life": self.recency and self.recency.half_life,
-            "parameters": asdict(self.trial.tuning.parameters),
+            "parameters": asdict(self.holdout.tuning.parameters),
             "deals": self.counts,
             "seen_until": moment(max(closings)).isoformat() if closings else None,
         }

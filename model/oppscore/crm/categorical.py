@@ -1,0 +1,46 @@
+"""A column in which values recur."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Indices = NDArray[np.integer[Any]]
+
+
+@dataclass(frozen=True)
+class Categorical:
+    """Each distinct value once, so that each is converted once."""
+
+    values: list[Any]
+    codes: Indices
+
+    @classmethod
+    def of(cls, cells: Iterable[Any]) -> Self:
+        seen: dict[Any, int] = {}
+        codes = np.fromiter((seen.setdefault(cell, len(seen)) for cell in cells), np.int32)
+        return cls(list(seen), codes)
+
+    def cells(self, rows: slice | Indices = slice(None)) -> list[Any]:
+        cells: list[Any] = self._objects[self.codes[rows]].tolist()
+        return cells
+
+    @cached_property
+    def _objects(self) -> NDArray[np.object_]:
+        return np.fromiter(self.values, object, len(self.values))
+
+    def where(self, test: Callable[[Any], object]) -> NDArray[np.bool_]:
+        return np.fromiter(map(test, self.values), bool, len(self.values))[self.codes]
+
+    def map(self, change: Callable[[Any], Any]) -> "Categorical":
+        return Categorical(list(map(change, self.values)), self.codes)
+
+    def only(self, rows: NDArray[np.bool_]) -> "Categorical":
+        """These rows, without the values that only the others had."""
+        codes = self.codes[rows]
+        used = np.bincount(codes, minlength=len(self.values)) > 0
+        values = list(map(self.values.__getitem__, np.flatnonzero(used).tolist()))
+        return Categorical(values, (np.cumsum(used, dtype=np.int32) - 1)[codes])
