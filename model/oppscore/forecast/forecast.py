@@ -114,8 +114,8 @@ def _require_enough(
         raise UserError(
             f"Too little history for a forecast of {pipeline.days:,} days. It needs "
             f"{FEWEST_PERIODS} such periods, {settings.min_outcomes} deals that were won within "
-            f"one and as many that were not; there are {int(horizon.periods)}, {horizon.wins:,} and "
-            f"{horizon.misses:,}. Export a longer period, or change --days."
+            f"one and as many that were not; there are {int(horizon.periods)}, {horizon.wins:,} "
+            f"and {horizon.misses:,}. Export a longer period, or change --days."
         )
 
 

@@ -39,22 +39,22 @@ class Topic:
         options = {"max.message.bytes": MAX_WRITE_BYTES} | self.options
         return {name: str(value) for name, value in options.items()}
 
-    def check(self, description: TopicDescription, changes: TopicDescription) -> None:
+    def check(self, actual: TopicDescription, changes: TopicDescription) -> None:
         policy = self.options["cleanup.policy"]
         least = MAX_RECORD_BYTES + (64 << 10) if self.is_state else 1_000_000
-        if self.why_policy and description.policy != policy:
+        if self.why_policy and actual.policy != policy:
             raise UserError(
-                f"The topic {self.name} has cleanup.policy={description.policy}, so {self.why_policy}. "
+                f"The topic {self.name} has cleanup.policy={actual.policy}, so {self.why_policy}. "
                 + self._remedy(f"cleanup.policy={policy}")
             )
-        if description.max_bytes < least:
+        if actual.max_bytes < least:
             raise UserError(
-                f"The topic {self.name} takes messages of {description.max_bytes:,} bytes, and oppscore "
+                f"The topic {self.name} takes messages of {actual.max_bytes:,} bytes, and oppscore "
                 f"may write {least:,}. " + self._remedy(f"max.message.bytes={MAX_WRITE_BYTES}")
             )
-        if self.is_state and description.partitions != changes.partitions:
+        if self.is_state and actual.partitions != changes.partitions:
             raise repartitioned(
-                f"The topic {self.name} has {description.partitions} partitions "
+                f"The topic {self.name} has {actual.partitions} partitions "
                 f"and the changes topic has {changes.partitions}"
             )
 
