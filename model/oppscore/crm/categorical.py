@@ -1,6 +1,6 @@
 """A column in which values recur."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -32,13 +32,26 @@ class Categorical:
     def _objects(self) -> NDArray[np.object_]:
         return np.fromiter(self.values, object, len(self.values))
 
+    def __getitem__(self, rows: Any) -> "Categorical":
+        return Categorical(self.values, self.codes[rows])
+
+    def array(self) -> NDArray[np.object_]:
+        return self._objects[self.codes]
+
     def where(self, test: Callable[[Any], object]) -> NDArray[np.bool_]:
         return np.fromiter(map(test, self.values), bool, len(self.values))[self.codes]
 
     def map(self, change: Callable[[Any], Any]) -> "Categorical":
         return Categorical(list(map(change, self.values)), self.codes)
 
-    def only(self, rows: NDArray[np.bool_]) -> "Categorical":
+    @classmethod
+    def join(cls, parts: Sequence["Categorical"]) -> Self:
+        merged = cls.of(value for part in parts for value in part.values)
+        firsts = np.cumsum([0, *(len(part.values) for part in parts)])
+        codes = [part.codes + first for part, first in zip(parts, firsts, strict=False)]
+        return cls(merged.values, merged.codes[np.concatenate(codes)])
+
+    def only(self, rows: NDArray[np.bool_] | slice = slice(None)) -> "Categorical":
         """These rows, without the values that only the others had."""
         codes = self.codes[rows]
         used = np.bincount(codes, minlength=len(self.values)) > 0

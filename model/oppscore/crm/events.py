@@ -1,6 +1,6 @@
 """The event: one change to one record."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
@@ -9,6 +9,9 @@ from oppscore.base import UserError, describe
 
 MAX_MESSAGE_BYTES = 1 << 20
 MAX_NESTING = 32
+MAX_HOPS = 16
+# Wide enough for a source that labels local time as UTC.
+MAX_CLOCK_SKEW = timedelta(days=1)
 
 # The time of an export row that has none, so that every real event outranks it.
 UNDATED = datetime(1970, 1, 1, tzinfo=UTC)
@@ -44,7 +47,12 @@ class Event(BaseModel):
         None, description="When an upsert's record was read from the CRM. It clears earlier gaps."
     )
     into: Id | None = Field(None, description="The id that a merged record continues under.")
-    hops: int = Field(0, ge=0, description="Set by oppscore: merged records it has passed through.")
+    hops: int = Field(
+        0, ge=0, le=MAX_HOPS, description="Set by oppscore: merged records it has passed through."
+    )
+    merged_at: datetime | None = Field(
+        None, description="Set by oppscore: the event is a merged record's, inherited at this time."
+    )
 
     @classmethod
     def parse(cls, message: bytes) -> "Event":

@@ -1,37 +1,41 @@
 """The gate that every event passes: names and values are made canonical, or it is refused."""
 
+from collections import Counter
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 from oppscore.crm import values
-from oppscore.crm.events import MAX_NESTING, BadEventError, Event
+from oppscore.crm.events import MAX_CLOCK_SKEW, BadEventError, Event
 from oppscore.crm.ids import long_salesforce_id
-from oppscore.crm.schema import Field, Schema, Table
+from oppscore.crm.schema import Field, Schema
 from oppscore.crm.values import casefold
-
-# Wide enough for a source that labels local time as UTC.
-MAX_CLOCK_SKEW = timedelta(days=1)
 
 # A field's canonical name, its parser, and what the parser expects.
 Reader = tuple[str, Callable[[Any], Any], str]
 
 
+MAX_DROPPED = 1000  # Names that are remembered.
+
+
 class Intake:
     def __init__(self, schema: Schema) -> None:
+        # How often each field was left out, as (table, field): undeclared, or personal data.
+        self.dropped: Counter[tuple[str, str]] = Counter()
         self._long_ids = schema.crm == "salesforce"
         self._currencies = {casefold(code) for code in schema.rates}
         self._tables = {
             spelling: (entity, table.currency, readers)
             for entity, table in schema.tables.items()
-            for readers in [self._readers(table)]
+            for readers in [self._readers(schema.stored(entity))]
             for name in (*table.names, entity)
             for spelling in (name, casefold(name))
         }
         self._entities = ", ".join(schema.tables)
 
     def normalize(self, event: Event, now: datetime | None = None) -> Event:
-        """Make the event canonical, in place. Admitting it again changes nothing.
+        """Make the event canonical, in place. Doing so again changes nothing.
 
         With `now`, an event from the future is refused: it would outrank every real change.
         """
@@ -46,19 +50,49 @@ class Intake:
         if event.time.tzinfo is None:
             event.time = values.utc(event.time)
         _check_time("The event", event.time, now)
-        if event.read_at:
-            _check_time("`read_at`", event.read_at.replace(tzinfo=event.read_at.tzinfo or UTC), now)
+        if event.read_at or event.merged_at:
+            for name, at in (("`read_at`", event.read_at), ("`merged_at`", event.merged_at)):
+                if at:
+                    _check_time(name, at.replace(tzinfo=at.tzinfo or UTC), now)
         if self._long_ids and len(event.id) == 15:
             event.id = long_salesforce_id(event.id)
-        if event.fields is not None:
-            fields = vars(event)["fields"] = _read(event.fields, readers)
+        if event.op in ("upsert", "patch"):
+            if event.fields is None:
+                raise BadEventError(f"The {event.op} has no `fields`.")
+            fields = event.__dict__["fields"] = self._read(entity, event.fields, readers)
             if currency and (code := fields.get(currency)):
                 self._check_currency(currency, code)
-        elif event.op in ("upsert", "patch"):
-            raise BadEventError(f"The {event.op} has no `fields`.")
-        if event.op == "merge" and event.into in (None, event.id):
-            raise BadEventError("A merge needs `into`, the id of another record.")
+            return event
+        event.fields = None
+        if event.op == "merge":
+            if self._long_ids and event.into:
+                event.into = long_salesforce_id(event.into)
+            if event.into in (None, event.id) or event.merged_at:
+                raise BadEventError("A merge needs `into`, the id of another record.")
         return event
+
+    def salvage(self, entity: str, fields: dict[str, Any]) -> dict[str, Any]:
+        """Fields that were stored before they were declared. One of the wrong type is empty."""
+        canonical, readers = {}, self._tables[entity][2]
+        for name in sorted(fields, key=readers.__contains__):  # Its own spelling comes last.
+            with suppress(BadEventError):
+                canonical |= self._read(entity, {name: fields[name]}, readers)
+        return canonical
+
+    def _read(
+        self, entity: str, fields: dict[str, Any], readers: dict[str, Reader]
+    ) -> dict[str, Any]:
+        canonical = {}
+        for spelling, value in fields.items():
+            if reader := readers.get(spelling) or readers.get(casefold(spelling)):
+                name, parse, expected = reader
+                try:
+                    canonical[name] = None if value is None else parse(value)
+                except (ValueError, TypeError, OverflowError):
+                    raise BadEventError(f"The field {name!r} does not hold {expected}.") from None
+            elif len(self.dropped) < MAX_DROPPED:
+                self.dropped[entity, spelling[:80]] += 1
+        return canonical
 
     def _check_currency(self, field: str, code: Any) -> None:
         if casefold(str(code)) not in self._currencies:
@@ -67,11 +101,11 @@ class Intake:
                 "Add it under [rates] in the config."
             )
 
-    def _readers(self, table: Table) -> dict[str, Reader]:
-        readers = {name: self._reader(name, field) for name, field in table.fields.items()}
+    def _readers(self, fields: dict[str, Field]) -> dict[str, Reader]:
+        readers = {name: self._reader(name, field) for name, field in fields.items()}
         spellings = {
             casefold(spelling): readers[name]
-            for name, field in table.fields.items()
+            for name, field in fields.items()
             for spelling in (field.column or name, name)
         }
         return spellings | readers
@@ -104,18 +138,3 @@ def _check_time(what: str, time: datetime, now: datetime | None) -> None:
     raise BadEventError(
         f"{what} is dated {time.date()}, {fault}. Check the source's clock and its unit of time."
     )
-
-
-def _read(fields: dict[str, Any], readers: dict[str, Reader]) -> dict[str, Any]:
-    canonical = {}
-    for spelling, value in fields.items():
-        name, parse, expected = (
-            readers.get(spelling)
-            or readers.get(casefold(spelling))
-            or (spelling, values.anything, f"a value nested at most {MAX_NESTING} deep")
-        )
-        try:
-            canonical[name] = None if value is None else parse(value)
-        except (ValueError, TypeError, OverflowError):
-            raise BadEventError(f"The field {name[:80]!r} does not hold {expected}.") from None
-    return canonical

@@ -1,175 +1,244 @@
-"""A record: what a CRM row's events add up to, in whichever order and however often they come."""
+"""A record as bytes, for the state topics and for snapshots.
 
-from bisect import bisect_left
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from operator import itemgetter
-from typing import Any
+Format 2 is little-endian: its version in a byte, the size of the scorer's note in a byte, the note,
+and then the record's cells. A cell begins with a byte:
 
-import orjson
+    1 to 10     a marker, negated
+    16 + form   a field, then the CRC-32 of its name, so that the config may gain or lose fields
+    32          the same for an empty field, which ends there
+
+and goes on with a float64, or with a string's size in four bytes and its UTF-8.
+"""
+
+from contextlib import suppress
+from typing import Any, NamedTuple
+from zlib import crc32
+
+import numpy as np
+from numpy.typing import NDArray
 
 from oppscore.base import UserError
-from oppscore.crm.events import Event, Op
-from oppscore.crm.values import utc
+from oppscore.crm import format1
+from oppscore.crm.arrays import Bytes, Flags, Indexes, Packed, copy
+from oppscore.crm.cells import (
+    CELL,
+    HOPS,
+    INTO,
+    LIST,
+    MARKERS,
+    MERGED_AT,
+    STRING,
+    UPSERT,
+    FieldIndex,
+    held,
+    spelt,
+)
+from oppscore.crm.changes import Changes
+from oppscore.crm.compiled import compiled, inlined
+from oppscore.crm.notes import NOTE
+from oppscore.crm.schema import Schema
+from oppscore.crm.values import PARSERS
 
-FORMAT = 1
+FORMAT = 2
 MAX_RECORD_BYTES = 2 << 20
-MAX_HISTORY = 32
-MAX_HOPS = 16
-
-# An event's place in the order: its time in seconds, then its `seq`.
-Stamp = list[float]
-Observation = list[Any]  # [stamp, value]
+_FIELD, _EMPTY = 16, 32
+_BITS = np.dtype([("kind", np.int16), ("value", np.int64)])  # A cell, with its float's bits.
 
 
-@dataclass(slots=True)
-class Record:
-    fields: dict[str, Any] = field(default_factory=dict)
-    # The newest upsert or delete. It dates every field that is not in `patched`.
-    whole: Stamp | None = None
-    patched: dict[str, Stamp] = field(default_factory=dict)
-    history: dict[str, list[Observation]] = field(default_factory=dict)
-    # The tombstone stays: a late update must not revive a deleted record.
-    deleted: bool = False
-    # A change that the source lost after `whole`, which makes the record stale.
-    gap: Stamp | None = None
-    # When the record was last read whole from the CRM. That makes good every earlier gap.
-    read_at: float = 0
-    merged_into: str | None = None
-    # What the scorer last said about a deal. Stored here so that both commit together.
-    memo: list[Any] | None = None
+class Decoded(NamedTuple):
+    changes: Changes  # A run for each record.
+    notes: NDArray[np.void]
+    outdated: Flags  # It is in an older format, or has fields that the config no longer stores.
 
-    @property
-    def exists(self) -> bool:
-        """It is known whole, and not deleted."""
-        return self.whole is not None and not self.deleted
 
-    def apply(self, event: Event, tracked: Collection[str] = ()) -> list[str]:
-        """Merge an admitted event, and name the fields that it changed.
-
-        Of two events with equal stamps, the later arrival wins.
-        """
-        if self.merged_into is not None:
-            return []
-        seconds = event.time.timestamp()
-        stamp = [seconds, *event.seq] if event.seq else [seconds]
-        current = self.whole is None or stamp >= self.whole
-        op, fields, changed = event.op, event.fields or {}, []
-        if op == "patch":
-            for name, value in fields.items():
-                if name in tracked:
-                    self._observe(name, stamp, value)
-                if current and stamp >= self.patched.get(name, stamp):
-                    if value != self.fields.get(name):
-                        changed.append(name)
-                    self.patched[name] = stamp
-                    self.fields[name] = value
-            return changed
-        if op == "upsert":
-            for name in tracked:
-                self._observe(name, stamp, fields.get(name))
-            if event.read_at:
-                self.read_at = max(self.read_at, utc(event.read_at).timestamp())
-        elif op == "merge":
-            self.merged_into, self.deleted, self.whole = event.into, True, stamp
-            changed = list(self.fields)
-            self.fields, self.patched, self.history, self.gap = {}, {}, {}, None
-            return changed
-        if current and op == "gap":
-            self.gap = max(stamp, self.gap or stamp)
-        elif current:
-            self.deleted = op != "upsert"
-            changed = self._replace(stamp, {} if self.deleted else fields)
-        if self.gap and self.gap <= max([self.read_at], stamp if current and op != "gap" else []):
-            self.gap = None
-        return changed
-
-    def _replace(self, stamp: Stamp, fields: dict[str, Any]) -> list[str]:
-        old, self.whole = self.fields, stamp
-        if not old:
-            self.fields = fields.copy()
-            return list(fields)
-        self.patched = {name: at for name, at in self.patched.items() if at > stamp}
-        new = self.fields = fields | {name: old[name] for name in self.patched}
-        return [name for name in old | new if old.get(name) != new.get(name)]
-
-    def _observe(self, name: str, stamp: Stamp, value: Any) -> None:
-        # Repeats are kept while there is room: a late event may yet fall between two of them.
-        seen = self.history.setdefault(name, [])
-        if not seen or stamp > seen[-1][0]:
-            seen.append([stamp, value])
-        else:
-            place = bisect_left(seen, stamp, key=itemgetter(0))
-            seen[place : place + (seen[place][0] == stamp)] = [[stamp, value]]
-        if len(seen) > MAX_HISTORY:
-            del seen[next((i for i in range(1, MAX_HISTORY) if seen[i][1] == seen[i - 1][1]), 0)]
-
-    def hand_over(self, event: Event) -> list[Event]:
-        """What a merged record's successor is sent: all that it knew, then each later event."""
-        if self.merged_into is None:
-            merging = event.op == "merge" and event.into and not self.deleted
-            return list(self.events(event.entity, event.into or "")) if merging else []
-        # Counting the hops ends the circle that two records merged into each other would make.
-        if event.op in ("delete", "merge") or event.hops >= MAX_HOPS:
-            return []
-        return [event.model_copy(update={"id": self.merged_into, "hops": event.hops + 1})]
-
-    def edited(
-        self, entity: str, fields: dict[str, Any], at: float, tracked: Collection[str]
-    ) -> "Record":
-        """A copy with some fields set at a time, or just after its last change if that is later."""
-        stamps = [self.whole or [at], *self.patched.values()]
-        time = datetime.fromtimestamp(max(at, *(stamp[0] + 0.001 for stamp in stamps)), UTC)
-        copy = Record.load(self.dump())
-        copy.apply(Event(entity=entity, id="copy", op="patch", time=time, fields=fields), tracked)
-        return copy
-
-    def events(self, entity: str, id: str) -> Iterator[Event]:
-        """Events that rebuild this record's values and history under `id`."""
-        if self.whole is not None:
-            older = {name: v for name, v in self.fields.items() if name not in self.patched}
-            yield event_at(self.whole, entity, id, "delete" if self.deleted else "upsert", older)
-        for name, seen in self.history.items():
-            yield from (event_at(at, entity, id, "patch", {name: value}) for at, value in seen)
-        for name, at in self.patched.items():
-            yield event_at(at, entity, id, "patch", {name: self.fields[name]})
-        if self.gap is not None:
-            yield event_at(self.gap, entity, id, "gap", None)
-
-    def dump(self) -> bytes:
-        return sealed(self.body(), self.memo)
-
-    def body(self) -> bytes:
-        """The state up to its memo, which `sealed` adds once the deal is scored."""
-        parts = (
-            FORMAT,
-            self.fields,
-            self.whole,
-            self.patched,
-            self.history,
-            self.deleted,
-            self.gap,
-            self.read_at,
-            self.merged_into,
+def encode(changes: Changes, notes: NDArray[np.void] | None = None) -> Packed:
+    """A record for each run."""
+    fields, cells = changes.fields, changes.cells
+    noted = np.zeros(0, np.uint8) if notes is None else notes.view(np.uint8)
+    size = 0 if notes is None else NOTE.itemsize
+    return Packed(
+        *_encode(
+            cells.data,
+            cells.data.view(_BITS),
+            cells.bounds,
+            *changes.strings,
+            fields.forms,
+            _tags(fields),
+            noted,
+            size,
         )
-        return orjson.dumps(parts)[:-1]
+    )
 
-    @classmethod
-    def load(cls, state: bytes) -> "Record":
-        version, *parts = orjson.loads(state)
-        if version != FORMAT:
-            raise UserError(
-                f"The stored state has format {version}, and this oppscore reads format {FORMAT}. "
-                "Upgrade oppscore."
+
+def decode(schema: Schema, fields: FieldIndex, ids: Packed, records: Packed) -> Decoded:
+    """Records of any format that has been released."""
+    if not records.sizes.all():
+        raise _unreadable(fields, ids, int(records.sizes.argmin()))
+    formats = records.data[records.bounds[:-1]]
+    if (old := formats == ord("[")).any():
+        items, places = records.to_bytes(), np.flatnonzero(old)
+        migrated = format1.read(schema, fields, ids.take(places), [items[i] for i in places])
+        for place, record in zip(places, encode(*migrated).to_bytes(), strict=True):
+            items[place] = record
+        records = Packed.of_bytes(items)
+    if (unknown := formats[~old & (formats != FORMAT)]).size:
+        raise format1.too_new(unknown[0])
+    tags, notes = _tags(fields), np.zeros(records.size, NOTE)
+    cells, forms = np.empty(len(records.data) // 5, CELL), np.empty(len(records.data) // 5, np.int8)
+    order, views = np.argsort(tags), (cells.view(_BITS), notes.view(np.uint8), NOTE.itemsize)
+    bad, bounds, outdated, *strings = _decode(*records, tags[order], order, cells, forms, *views)
+    if bad >= 0:
+        raise _unreadable(fields, ids, bad)
+    changes = Changes(fields, ids, Packed(cells[: bounds[-1]], bounds), Packed(*strings))
+    return Decoded(_retyped(changes, forms[: bounds[-1]]), notes, outdated | old)
+
+
+def _tags(fields: FieldIndex) -> Indexes:
+    tags = [crc32(name.encode()) for name in fields.names]
+    if len(set(tags)) < len(tags):
+        name = next(
+            name for name, tag in zip(fields.names, tags, strict=True) if tags.count(tag) > 1
+        )
+        raise UserError(f"`{name}` has the checksum of another field's name. Give it a new name.")
+    return np.array(tags, np.int64)
+
+
+def _unreadable(fields: FieldIndex, ids: Packed, place: int) -> UserError:
+    return format1.damaged(fields.entity, ids.to_strings()[place])
+
+
+def _retyped(changes: Changes, forms: NDArray[np.int8]) -> Changes:
+    """Parse again the values that were stored while their field had another type."""
+    fields, cells = changes.fields, changes.cells.data
+    places = np.flatnonzero((forms >= 0) & (forms != fields.forms[cells["kind"]]))
+    if not len(places):
+        return changes
+    strings = changes.strings.to_strings()
+    for place, (kind, number) in zip(places, cells[places].tolist(), strict=True):
+        stored = spelt(strings[int(number)] if forms[place] >= STRING else number, forms[place])
+        value: Any = None
+        with suppress(ValueError, TypeError, OverflowError):
+            parse = PARSERS[fields.fields[fields.names[kind]].type][0]
+            value = held(parse(stored), fields.forms[kind])
+        if isinstance(value, str):
+            strings.append(value)
+        cells["value"][place] = len(strings) - 1 if isinstance(value, str) else value
+    return changes._replace(strings=Packed.of_strings(strings))
+
+
+@inlined
+def _put(out: Bytes, at: int, number: int, size: int) -> int:
+    for byte in range(size):
+        out[np.uint64(at + byte)] = number >> 8 * byte
+    return at + size
+
+
+@inlined
+def _get(data: Bytes, at: int, size: int) -> int:
+    number = 0
+    for byte in range(size):
+        number |= int(data[np.uint64(at + byte)]) << 8 * byte
+    return number
+
+
+@compiled
+def _encode(
+    cells: NDArray[np.void],
+    bits: NDArray[np.void],
+    bounds: Indexes,
+    strings: Bytes,
+    string_bounds: Indexes,
+    forms: NDArray[np.int8],
+    tags: Indexes,
+    notes: Bytes,
+    note_size: int,
+) -> tuple[Bytes, Indexes]:
+    total = (2 + note_size) * len(bounds) + 13 * len(cells)
+    for cell in cells:
+        if forms[cell["kind"]] >= STRING and cell["value"] == cell["value"]:
+            total += string_bounds[int(cell["value"]) + 1] - string_bounds[int(cell["value"])]
+    out, ends, end = np.empty(total, np.uint8), np.zeros(len(bounds), np.int64), 0
+    for record in range(len(bounds) - 1):
+        out[end], out[end + 1] = FORMAT, note_size
+        copy(notes, record * note_size, out, end + 2, note_size)
+        end += 2 + note_size
+        for at in range(bounds[record], bounds[record + 1]):
+            kind, value = cells[np.uint64(at)]["kind"], cells[np.uint64(at)]["value"]
+            head = -kind if kind < 0 else _FIELD + forms[kind] if value == value else _EMPTY
+            out[np.uint64(end)] = head
+            end = _put(out, end + 1, tags[kind], 4) if kind >= 0 else end + 1
+            if head != _EMPTY and forms[kind] >= STRING:
+                start = string_bounds[np.uint64(value)]
+                size = string_bounds[np.uint64(value + 1)] - start
+                copy(strings, start, out, _put(out, end, size, 4), size)
+                end += 4 + size
+            elif head != _EMPTY:
+                end = _put(out, end, bits[np.uint64(at)]["value"], 8)
+        ends[record + 1] = end
+    return out[:end], ends
+
+
+@compiled
+def _decode(
+    data: Bytes,
+    ends: Indexes,
+    tags: Indexes,
+    kinds: Indexes,
+    cells: NDArray[np.void],
+    forms: NDArray[np.int8],
+    bits: NDArray[np.void],
+    notes: Bytes,
+    note_size: int,
+) -> tuple[int, Indexes, Flags, Bytes, Indexes]:
+    """Fill in `cells`, `notes` and the form that each field's value had, or -1. Returns the first
+    damaged record or -1, each record's first cell, which lost a field, and the strings."""
+    bounds, outdated = np.zeros(len(ends), np.int64), np.zeros(len(ends) - 1, np.bool_)
+    strings, string_bounds = np.empty(len(data), np.uint8), np.zeros(len(cells) + 1, np.int64)
+    count = string = 0
+    bad = -1
+    for record in range(len(ends) - 1):
+        at, end = ends[record] + 2, ends[record + 1]
+        noted = data[at - 1] if at <= end else end
+        if noted == note_size and at + noted <= end:
+            copy(data, at, notes, record * note_size, note_size)
+        at, last = at + noted, 0
+        while at < end:
+            head = np.int64(data[at])
+            kind, form, at = -head, head - _FIELD if _FIELD <= head <= _FIELD + LIST else -1, at + 1
+            is_field = form >= 0 or head == _EMPTY
+            is_string = form >= STRING or kind == INTO
+            size = 4 * is_field + (4 if is_string else 0 if head == _EMPTY else 8)
+            in_place = (kind == MERGED_AT) == (last == HOPS) and (
+                last or UPSERT >= kind >= -MARKERS
             )
-        return cls(*parts)
-
-
-def sealed(body: bytes, memo: list[Any] | None) -> bytes:
-    return b"%b,%b]" % (body, orjson.dumps(memo))
-
-
-def event_at(stamp: Stamp, entity: str, id: str, op: Op, fields: dict[str, Any] | None) -> Event:
-    time, seq = datetime.fromtimestamp(stamp[0], UTC), tuple(map(int, stamp[1:]))
-    return Event(entity=entity, id=id, op=op, time=time, seq=seq or None, fields=fields)
+            if at + size > end or not in_place or not (is_field or 0 < head <= MARKERS):
+                at = end + 1
+                break
+            last = kind
+            if is_field:
+                tag, low, high = _get(data, at, 4), 0, len(tags)
+                while low < high:
+                    middle = (low + high) >> 1
+                    low, high = (middle + 1, high) if tags[middle] < tag else (low, middle)
+                kind = kinds[low] if low < len(tags) and tags[low] == tag else -1
+            at += size
+            if is_string:
+                size = _get(data, at - 4, 4)
+                at += size
+                if at > end:
+                    break
+                copy(data, at - size, strings, string_bounds[string], size)
+                cells[count]["value"], string = string, string + 1
+                string_bounds[string] = string_bounds[string - 1] + size
+            elif head == _EMPTY:
+                cells[count]["value"] = np.nan
+            else:
+                bits[count]["value"] = _get(data, at - 8, 8)
+            cells[count]["kind"], forms[count] = kind, form
+            outdated[record] |= is_field and kind < 0
+            count += not (is_field and kind < 0)
+        if at != end or last in (0, HOPS):
+            bad = record
+            break
+        bounds[record + 1] = count
+    return bad, bounds, outdated, strings[: string_bounds[string]], string_bounds[: string + 1]

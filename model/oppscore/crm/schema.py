@@ -13,6 +13,7 @@ from oppscore.crm.files import Dialect, History
 from oppscore.crm.values import casefold, label
 
 DEAL = "opportunity"
+PERSONAL = "personal data"
 
 FieldType = Literal["number", "money", "date", "category", "list", "text", "id", "link"]
 Label = Annotated[str, BeforeValidator(lambda v: label(v) if isinstance(v, int | float) else v)]
@@ -24,7 +25,9 @@ class Field(Section):
     column: str | None = Setting(None, description="Its header in exports, if not its name.")
     label: str | None = Setting(None, description="What reasons call it.")
     group: str | None = Setting(None, description="The driver that it is ablated with.")
-    exclude: str | None = Setting(None, description="Why it is no feature.")
+    exclude: str | None = Setting(
+        None, description='Why it is no feature. With "personal data", it is never stored.'
+    )
     keep: bool = Setting(False, description="Use it even if the leak guard objects.")
     actionable: bool = Setting(False, description="The seller can change it, so advise on it.")
     aliases: dict[str, str] = Setting({}, description="Codes or spellings, and what they mean.")
@@ -42,6 +45,7 @@ class Table(Section):
     file: Path | None = Setting(None, description="Its export.")
     id: str | None = Setting(None, description="Its key field. Without one, rows are numbered.")
     modified: str | None = Setting(None, description="The field that dates a row. No feature.")
+    created: str | None = Setting(None, description="The field that says when a row was made.")
     currency: str | None = Setting(None, description="The field that names a row's currency.")
     deleted: str | None = Setting(None, description="The field that marks a deleted export row.")
     many: bool = Setting(False, description="A deal has several of these rows, as line items.")
@@ -68,18 +72,20 @@ class Outcome(Section):
     won: dict[str, tuple[Label, ...]] = Setting(min_length=1)
     lost: dict[str, tuple[Label, ...]] = Setting(min_length=1)
 
+    @property
+    def fields(self) -> list[str]:
+        return list(self.won | self.lost)
+
     @cached_property
-    def _rules(self) -> list[tuple[str, Callable[[Any], bool], Literal["won", "lost"]]]:
+    def rules(self) -> list[tuple[str, Callable[[Any], bool], Literal["won", "lost"]]]:
         return [
             *((name, _among(values), "won") for name, values in self.won.items()),
             *((name, _among(values), "lost") for name, values in self.lost.items()),
         ]
 
     def of(self, fields: Mapping[str, Any]) -> Literal["won", "lost"] | None:
-        for name, closes, status in self._rules:
-            value = fields.get(name)
-            # It may have been stored, in any shape, before the config declared it.
-            if type(value) not in (dict, list) and closes(value):
+        for name, closes, status in self.rules:
+            if closes(fields.get(name)):
                 return status
         return None
 
@@ -144,6 +150,23 @@ class Schema(Section):
                     reached.append(join.table)
         return joins
 
+    def structural(self, entity: str) -> set[str]:
+        """The fields that oppscore reads for itself."""
+        table = self.tables[entity]
+        names = [table.id, table.modified, table.created, table.currency, table.deleted]
+        if entity == DEAL:
+            names += [*self.outcome.fields, *(name for _, name in self.roles)]
+        return set(filter(None, names))
+
+    def stored(self, entity: str) -> dict[str, Field]:
+        """The fields that may be published and kept: those declared, less personal data."""
+        needed = self.structural(entity) - {self.roles.name}
+        return {
+            name: field
+            for name, field in self.tables[entity].fields.items()
+            if field.to or name in needed or not casefold(field.exclude or "").startswith(PERSONAL)
+        }
+
     def currency_table(self, entity: str) -> str | None:
         """The table whose rows name a table's currency. Line items may take their deal's."""
         table, join = self.tables[entity], self.joins.get(entity)
@@ -162,6 +185,7 @@ class Schema(Section):
         for entity, table in self.tables.items():
             for name in (table.id, table.modified, table.currency, table.deleted):
                 self._require(entity, name, f"tables.{entity}")
+            self._require(entity, table.created, f"tables.{entity}.created", "date")
             for name, field in table.fields.items():
                 if field.to and field.to not in self.tables:
                     raise ValueError(f"{entity}.{name} links to `{field.to}`, which is no table")

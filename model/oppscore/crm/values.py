@@ -5,16 +5,13 @@ ValueError or TypeError for a value of another type.
 """
 
 from collections.abc import Callable
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
-
-from oppscore.crm.events import MAX_NESTING
 
 DAY = 86_400
 LARGEST_NUMBER = 1e30  # Leaves room to add many up in the 32-bit floats that trees compare.
 YES = frozenset(("true", "1", "yes", "y"))
-_EPOCH = date(1970, 1, 1).toordinal()
 
 
 def number(value: Any) -> float | None:
@@ -47,21 +44,8 @@ def labels(value: Any) -> list[str] | None:
 def iso_date(value: Any) -> str | None:
     if value == "":
         return None
-    day_number(value)
+    seconds(value)
     return str(value)
-
-
-def anything(value: Any, depth: int = 1) -> Any:
-    """A field that the config does not declare is kept as it came, for later models."""
-    if depth > MAX_NESTING:
-        raise ValueError("nested too deeply")
-    if isinstance(value, dict):
-        return {name: anything(item, depth + 1) for name, item in value.items()}
-    if isinstance(value, list):
-        return [anything(item, depth + 1) for item in value]
-    if isinstance(value, int) and not -(2**63) <= value < 2**63:
-        return str(value)
-    return value
 
 
 def casefold(text: str) -> str:
@@ -74,9 +58,9 @@ def utc(moment: datetime) -> datetime:
 
 
 @lru_cache(maxsize=1 << 14)
-def day_number(iso: str) -> int:
-    """The UTC day of an ISO 8601 date or time, counted from 1970."""
-    return utc(datetime.fromisoformat(iso)).toordinal() - _EPOCH
+def seconds(iso: str) -> float:
+    """An ISO 8601 date or time, counted from 1970."""
+    return utc(datetime.fromisoformat(iso)).timestamp()
 
 
 def day_of(moment: datetime) -> int:

@@ -1,0 +1,185 @@
+"""The state: every table's records, one way to change them, and the links between them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from oppscore.crm.arrays import Flags, Indexes, distinct
+from oppscore.crm.cells import INTO, MERGE, FieldIndex, time_at
+from oppscore.crm.changes import Changes
+from oppscore.crm.events import MAX_HOPS, Event
+from oppscore.crm.reading import MERGED, PARTIAL, WHOLE
+from oppscore.crm.schema import DEAL, Schema
+from oppscore.crm.strings import Strings
+from oppscore.crm.table import NOW, Records, Table
+
+# Where a deal stands. GONE is deleted, merged away, or never heard of.
+GONE, INCOMPLETE, OPEN, WON, LOST = range(5)
+
+_EVENTS_AT_ONCE = 50_000
+
+
+class Applied(NamedTuple):
+    changed: Indexes  # Rows.
+    follow_ups: list[Event]  # For the survivors of merges, which may be on other partitions.
+
+
+class State:
+    """With `keep_past`, it can be read at any time. Without, it keeps what the present needs."""
+
+    def __init__(self, schema: Schema, *, keep_past: bool = True) -> None:
+        self.schema = schema
+        ids, labels, texts = {entity: Strings() for entity in schema.tables}, Strings(), Strings()
+        self._pools = [labels, texts, *ids.values()]
+        self.tables = {
+            entity: Table(FieldIndex(schema, entity), ids, labels, texts, keep_past=keep_past)
+            for entity in schema.tables
+        }
+        self.deals = self.tables[DEAL]
+        self._in_use = 0
+
+    def apply(self, changes: Changes, latest: ArrayLike = NOW) -> Applied:
+        """The same events give the same state, in whichever order and however often they come.
+
+        `latest` is the latest time that a true clock could have given each run.
+        """
+        table = self.tables[changes.fields.entity]
+        rows = table.ids.add(changes.ids)
+        handed_over = _handed_over(table, changes, rows)
+        changed = table.apply(changes, rows, latest)
+        return Applied(changed, list(_for_survivors(table, handed_over)))
+
+    def load(self, changes: Iterable[Changes]) -> None:
+        """Apply changes to a state that holds the whole CRM, with all that their merges set off."""
+        for some in changes:
+            self.load(self.changes_of(self.apply(some).follow_ups))
+
+    def apply_all(self, events: Iterable[Event]) -> None:
+        """The same for normalized events."""
+        events = iter(events)
+        while batch := list(islice(events, _EVENTS_AT_ONCE)):
+            self.load(self.changes_of(batch))
+
+    def changes_of(self, events: Sequence[Event]) -> Iterator[Changes]:
+        for entity, table in self.tables.items():
+            if own := [event for event in events if event.entity == entity]:
+                yield Changes.of_events(table.fields, own)
+
+    def standing(self, deals: Records) -> Indexes:
+        """Where each deal stands. The records must have been read with the outcome's fields."""
+        status = deals.status
+        return np.where(status == WHOLE, self.outcomes(deals), INCOMPLETE * (status == PARTIAL))
+
+    def outcomes(self, deals: Records) -> Indexes:
+        """OPEN, WON or LOST, by the values alone."""
+        outcomes = np.full(len(deals.values), OPEN)
+        for name, closes, outcome in reversed(self.schema.outcome.rules):
+            outcomes[deals.column(name).where(closes)] = WON if outcome == "won" else LOST
+        return outcomes
+
+    def follow(self, records: Records, name: str, entity: str, before: ArrayLike = NOW) -> Indexes:
+        """The rows that a link leads to, or -1. The records may be another state's."""
+        target, pool = self.tables[entity], records.table.pool(name)
+        rows = _rows(records.numbers(name))
+        if pool is not target.ids:
+            rows[rows >= 0] = target.ids.find(pool.take(rows[rows >= 0]))
+        return target.survivors(rows, before)
+
+    def pointing_at(
+        self, entity: str, name: str, targets: Indexes, before: ArrayLike = NOW
+    ) -> tuple[Indexes, Indexes]:
+        """Pairs of a place in `targets`, in order, and a row whose link leads to that target."""
+        table, times = self.tables[entity], np.full(len(targets), before, float)
+        linked = table.fields.fields[name].to or ""
+        owners, aliases = self.tables[linked].aliases(targets)
+        places, rows = table.backlinks[table.fields.numbers[name]].of(aliases)
+        places = owners[places]
+        if len(aliases) > len(targets):
+            places, rows = np.divmod(distinct(places << 32 | rows), 1 << 32)
+        records = table.read(rows, [name], times[places])
+        still = self.follow(records, name, linked, times[places]) == targets[places]
+        return places[still], rows[still]
+
+    def deals_using(self, entity: str, rows: Indexes) -> Indexes:
+        """The deals whose features read these records now."""
+        if entity == DEAL:
+            return rows[self.deals.holds(rows)]
+        if (join := self.schema.joins.get(entity)) is None:
+            return rows[:0]
+        table = self.tables[entity]
+        if join.backward:
+            users = self.follow(table.read(rows, [join.field]), join.field, DEAL)
+        else:
+            users = self.pointing_at(join.parent, join.field, distinct(table.survivors(rows)))[1]
+        return self.deals_using(join.parent, distinct(users))
+
+    def unmatched(self) -> dict[str, dict[str, int]]:
+        """For each link, as `table.field`: the ids that no record has, with their counts."""
+        found = {}
+        for join in self.schema.joins.values():
+            holder, linked = (join.table, DEAL) if join.backward else (join.parent, join.table)
+            table, target = self.tables[holder], self.tables[linked]
+            rows = _rows(table.read(table.rows(), [join.field]).numbers(join.field))
+            rows, counts = np.unique(rows[(rows >= 0) & ~target.holds(rows)], return_counts=True)
+            if len(rows):
+                named = zip(target.ids_of(rows), counts.tolist(), strict=True)
+                found[f"{holder}.{join.field}"] = dict(named)
+        return found
+
+    @property
+    def has_garbage(self) -> bool:
+        """Its strings and links have doubled since they were last collected."""
+        return self._nbytes() > 2 * self._in_use + (1 << 20)
+
+    def collect(self) -> None:
+        """Free the strings that no record uses. The row of an id that nothing names is reused."""
+        used: dict[Strings, Flags] = {pool: np.zeros(pool.size, bool) for pool in self._pools}
+        for table in self.tables.values():
+            table.mark(used)
+        for pool, wanted in used.items():
+            pool.keep(wanted)
+        self._in_use = self._nbytes()
+
+    def _nbytes(self) -> int:
+        links = sum(it.size for table in self.tables.values() for it in table.backlinks.values())
+        return sum(pool.nbytes for pool in self._pools) + 8 * links
+
+
+def _rows(links: ArrayLike) -> Indexes:
+    rows: Indexes = np.fmax(links, -1).astype(np.int64)
+    return rows
+
+
+def _handed_over(table: Table, changes: Changes, rows: Indexes) -> list[Event]:
+    """All that a record knows when it is merged, and each event that comes for it afterwards."""
+    merges = np.flatnonzero(changes.cells.data["kind"] == MERGE)
+    if not (len(merges) or table.backlinks[INTO].size):
+        return []
+    merged = table.read(rows).status == MERGED
+    merging = np.setdiff1d(
+        rows[np.searchsorted(changes.cells.bounds, merges, "right") - 1], rows[merged]
+    )
+    runs = np.flatnonzero(merged | np.isin(rows, merging))
+    return [*table.extract(merging).events(), *changes.take(runs).events()] if len(runs) else []
+
+
+def _for_survivors(table: Table, events: list[Event]) -> Iterator[Event]:
+    """An edit made after the merge is the survivor's own. It inherits the rest."""
+    if not events:
+        return
+    merges = table.read(table.find([event.id for event in events])).summaries
+    survivors = table.ids_of(np.ascontiguousarray(merges["into"]))
+    for event, survivor, seconds in zip(events, survivors, merges["whole_at"], strict=True):
+        later = not event.merged_at and event.time.timestamp() > seconds
+        # Counting the hops ends the circle that two records merged into each other would make.
+        if event.op == "merge" or (later and event.op == "delete") or event.hops >= MAX_HOPS:
+            continue
+        if later and event.op != "upsert":
+            yield event.model_copy(update={"id": survivor, "hops": event.hops + 1})
+        else:
+            hops = event.hops + 1 if event.merged_at else 1
+            inherited = {"id": survivor, "hops": hops, "merged_at": time_at(seconds)}
+            yield event.model_copy(update=inherited)

@@ -1,0 +1,125 @@
+"""Each distinct string once, known by a small integer: its code."""
+
+from secrets import randbits
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oppscore.crm.arrays import SCRAMBLE, Bytes, Flags, Heap, Indexes, Packed, copy
+from oppscore.crm.compiled import compiled
+
+_SEED = randbits(62)  # So that no input can be made to collide.
+_NONE = np.zeros(0, np.int64)
+
+
+class Strings:
+    """A dict would do the same in five times the memory, and only from Python."""
+
+    def __init__(self) -> None:
+        self.size = 0  # Codes are below this.
+        self._heap = Heap(np.uint8)
+        self._slots = np.zeros(8, np.int32)  # A hash table of codes plus one.
+        self._free = _NONE
+
+    @property
+    def nbytes(self) -> int:
+        return self._heap.used - self._heap.holes + 20 * (self.size - len(self._free))
+
+    def add(self, strings: Packed, which: Indexes | None = None) -> Indexes:
+        """The codes of some strings, by default all. Those that are new get one."""
+        which = np.arange(strings.size) if which is None else which
+        heap, most = self._heap, self.size + len(which)
+        heap.add_rows(most)
+        heap.reserve(len(strings.data))
+        if 3 * most > 2 * len(self._slots):
+            self._rehash(most)
+        spare = np.concatenate([self._free[: len(which)], np.arange(self.size, most)])
+        codes, taken, heap.used = self._look_up(strings, which, spare)
+        self.size += max(taken - len(self._free), 0)
+        self._free = self._free[taken:]
+        return codes
+
+    def find(self, strings: Packed) -> Indexes:
+        """The strings' codes; -1 for one that has none."""
+        return self._look_up(strings, np.arange(strings.size), _NONE)[0]
+
+    def take(self, codes: Indexes) -> Packed:
+        return self._heap.get(codes)
+
+    def keep(self, wanted: Flags) -> None:
+        """Free every other code, to be given out again."""
+        self._free = np.flatnonzero(~wanted)
+        self._heap.clear(self._free)
+        self._heap.compact()
+        self._rehash(self.size)
+
+    def _look_up(self, strings: Packed, which: Indexes, spare: Indexes) -> tuple[Indexes, int, int]:
+        heap = self._heap
+        held = heap.data, heap.starts, heap.sizes, heap.used
+        return _look_up(*strings, which, spare, self._slots, _SEED, *held)
+
+    def _rehash(self, capacity: int) -> None:
+        heap, self._slots = self._heap, np.zeros(8 << (capacity // 5).bit_length(), np.int32)
+        codes = np.delete(np.arange(self.size), self._free)
+        _fill(self._slots, _SEED, codes, heap.data, heap.starts, heap.sizes)
+
+
+@compiled
+def _hash(data: Bytes, start: int, size: int, seed: int) -> np.int64:
+    digest = np.uint64(seed)
+    for at in range(start, start + size):
+        digest = (digest ^ np.uint64(data[np.uint64(at)])) * SCRAMBLE
+    return np.int64(digest >> np.uint64(32))
+
+
+@compiled
+def _fill(
+    slots: NDArray[np.int32],
+    seed: int,
+    codes: Indexes,
+    held: Bytes,
+    starts: Indexes,
+    sizes: NDArray[np.int32],
+) -> None:
+    for code in codes:
+        slot = _hash(held, starts[code], np.int64(sizes[code]), seed) & (len(slots) - 1)
+        while slots[slot]:
+            slot = (slot + 1) & (len(slots) - 1)
+        slots[slot] = code + 1
+
+
+@compiled
+def _look_up(
+    data: Bytes,
+    bounds: Indexes,
+    which: Indexes,
+    spare: Indexes,
+    slots: NDArray[np.int32],
+    seed: int,
+    held: Bytes,
+    starts: Indexes,
+    sizes: NDArray[np.int32],
+    used: int,
+) -> tuple[Indexes, int, int]:
+    """The codes, how many of `spare` went to new strings, and where `held` now ends."""
+    codes, taken = np.empty(len(which), np.int64), 0
+    for i, string in enumerate(which):
+        start, size = bounds[string], bounds[string + 1] - bounds[string]
+        slot = _hash(data, start, size, seed) & (len(slots) - 1)
+        code = -1
+        while slots[slot] and code < 0:
+            other, same = slots[slot] - 1, 0
+            if sizes[other] == size:
+                while same < size and held[starts[other] + same] == data[start + same]:
+                    same += 1
+            if same == size == sizes[other]:
+                code = other
+            else:
+                slot = (slot + 1) & (len(slots) - 1)
+        if code < 0 and len(spare):
+            code, taken = spare[taken], taken + 1
+            slots[slot], starts[code], sizes[code] = code + 1, used, size
+            copy(data, start, held, used, size)
+            used += size
+        codes[i] = code
+    return codes, taken, used

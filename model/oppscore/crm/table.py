@@ -1,0 +1,239 @@
+"""One table's records: a row for each id, and each row's events as cells."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+from numpy.typing import ArrayLike, NDArray
+
+from oppscore.crm import reading, writing
+from oppscore.crm.arrays import Flags, Floats, Heap, Indexes, Packed, factorize
+from oppscore.crm.categorical import Categorical
+from oppscore.crm.cells import CELL, INTO, LIST, MARKERS, STRING, Cells, FieldIndex
+from oppscore.crm.changes import Changes
+from oppscore.crm.compiled import compiled
+from oppscore.crm.events import MAX_HOPS
+from oppscore.crm.links import Backlinks
+from oppscore.crm.strings import Strings
+
+NOW = np.inf
+
+
+class Records(NamedTuple):
+    """Some rows as they stood. `values` has a column for each of `names`."""
+
+    table: "Table"
+    names: list[str]
+    values: Floats
+    summaries: NDArray[np.void]
+
+    @property
+    def status(self) -> Indexes:
+        return self.summaries["status"]
+
+    @property
+    def found(self) -> Flags:
+        """Something is known of the record, and it is not gone."""
+        found: Flags = (self.status == reading.PARTIAL) | (self.status == reading.WHOLE)
+        return found
+
+    def numbers(self, name: str) -> Floats:
+        """A field as cells hold it."""
+        return self.values[:, self.names.index(name)]
+
+    def column(self, name: str) -> Categorical:
+        return self.table.decode(name, self.numbers(name))
+
+
+class History(NamedTuple):
+    """A tracked field's past values, oldest first. Row `i` has those from `bounds[i]` on."""
+
+    bounds: Indexes
+    times: Floats
+    values: Floats
+
+
+class Table:
+    def __init__(
+        self,
+        fields: FieldIndex,
+        ids: Mapping[str, Strings],
+        labels: Strings,
+        texts: Strings,
+        *,
+        keep_past: bool,
+    ) -> None:
+        """`ids` has every table's, since a link is the code of an id, which is also its row."""
+        self.fields, self.ids, self._keep_past = fields, ids[fields.entity], keep_past
+        self.heap = Heap(CELL)
+        self.exported = np.zeros(0, np.int64)  # Rows that come from a file, and from no log.
+        self.born: Floats | None = None  # For each row, the time before which it did not exist.
+        by_kind = {INTO: self.ids} | {
+            number: ids[field.to] if field.to else texts if field.type in ("text", "id") else labels
+            for number, field in enumerate(fields.fields.values())
+            if fields.forms[number] >= STRING
+        }
+        self._pools = list(dict.fromkeys(by_kind.values()))
+        self._pool_of = np.full(len(fields.names) + MARKERS, -1)
+        self._pool_of[list(by_kind)] = list(map(self._pools.index, by_kind.values()))
+        self.backlinks = {kind: Backlinks() for kind in by_kind if by_kind[kind] in ids.values()}
+
+    def __len__(self) -> int:
+        return int(np.count_nonzero(self.heap.sizes))
+
+    def rows(self) -> Indexes:
+        return np.flatnonzero(self.heap.sizes)
+
+    def find(self, ids: Sequence[str]) -> Indexes:
+        """Each id's row, or -1."""
+        return self.ids.find(Packed.of_strings(ids))
+
+    def ids_of(self, rows: Indexes) -> list[str]:
+        return self.ids.take(rows).to_strings()
+
+    def holds(self, rows: Indexes) -> Flags:
+        self.heap.add_rows(self.ids.size + 1)  # So that row -1 is an empty one.
+        held: Flags = self.heap.sizes[rows] > 0
+        return held
+
+    def pool(self, name: str) -> Strings:
+        """The strings that a field's codes stand for."""
+        pool: Strings = self._pools[self._pool_of[self.fields.numbers[name]]]
+        return pool
+
+    def apply(self, changes: Changes, rows: Indexes, latest: ArrayLike = NOW) -> Indexes:
+        """Add each run to its row, and return the rows that this changed.
+
+        `latest` is the latest time that a true clock could have given each run.
+        """
+        heap, cells, bounds = self.heap, changes.cells.data.copy(), changes.cells.bounds
+        heap.add_rows(self.ids.size + 1)
+        for pool, places, indexes in self._strings_in(cells):
+            cells["value"][places] = codes = pool.add(changes.strings, indexes)
+            self._link(pool, cells, places, codes, rows, bounds)
+        # A file may list the newest first, and insertion is quick only for what is nearly in order.
+        runs = np.argsort(changes.times, kind="stable") if self._keep_past else np.arange(len(rows))
+        runs = runs[np.argsort(rows[runs], kind="stable")]
+        by_row = np.flatnonzero(np.diff(rows[runs], prepend=-1, append=-1))
+        rows, held = rows[runs[by_row[:-1]]], (heap.data, heap.starts, heap.sizes)
+        merged = np.empty(len(cells) + heap.sizes[rows].sum(), CELL)
+        limits = np.full(len(runs), latest, float)
+        bounds = writing.insert(*held, rows, by_row, runs, cells, bounds, limits, merged)
+        if not self._keep_past:
+            merged = merged[
+                : writing.prune(merged, bounds, self.fields.tracked, len(self._pool_of))
+            ]
+        old, new = heap.data.view(np.uint8), merged.view(np.uint8)
+        changed = writing.differ(old, heap.starts, heap.sizes, rows, new, bounds, CELL.itemsize)
+        del old
+        heap.put(rows, Packed(merged, bounds))
+        return rows[changed]
+
+    def drop(self, rows: Indexes) -> None:
+        self.heap.clear(rows[self.holds(rows)])
+
+    def extract(self, rows: Indexes) -> Changes:
+        """The changes that rebuild these rows anywhere, a run for each."""
+        cells, strings, count = self.heap.get(rows), [Packed.of_bytes([])], 0
+        for pool, places, codes in self._strings_in(cells.data):
+            strings.append(pool.take(codes))
+            cells.data["value"][places] = np.arange(count, count := count + len(codes))
+        return Changes(self.fields, self.ids.take(rows), cells, Packed.join(strings))
+
+    def read(self, rows: Indexes, names: Sequence[str] = (), before: ArrayLike = NOW) -> Records:
+        """The rows as they stood before a time, one for all or one for each. Row -1 is unknown."""
+        heap, names, times = self.heap, list(names), np.full(len(rows), before, float)
+        heap.add_rows(self.ids.size + 1)
+        if self.born is not None:
+            rows = np.where(times > self.born.take(rows, mode="clip"), rows, -1)
+        values = np.full((len(rows), len(names)), np.nan)
+        summaries, slots = np.empty(len(rows), reading.SUMMARY), self.fields.slots(names)
+        reading.read(heap.data, heap.starts, heap.sizes, rows, times, slots, values, summaries)
+        return Records(self, names, values, summaries)
+
+    def history(self, rows: Indexes, name: str, before: ArrayLike = NOW) -> History:
+        heap, times, field = self.heap, np.full(len(rows), before, float), self.fields.numbers[name]
+        return History(*reading.histories(heap.data, heap.starts, heap.sizes, rows, times, field))
+
+    def timeline(self, rows: Indexes, names: list[str]) -> tuple[Indexes, Floats, Flags, Records]:
+        """Each of the rows' edits in turn: its row's place in `rows`, its time, whether it was an
+        upsert, and the values after it."""
+        heap, slots = self.heap, self.fields.slots(names)
+        held = heap.data, heap.starts, heap.sizes
+        owners, times, upserts, values = reading.timelines(*held, rows, slots, len(names))
+        return owners, times, upserts, Records(self, names, values, np.empty(0, reading.SUMMARY))
+
+    def survivors(self, rows: Indexes, before: ArrayLike = NOW) -> Indexes:
+        """Each row, or the one that it continues in after merges."""
+        rows, times = rows.copy(), np.full(len(rows), before, float)
+        moving = np.arange(len(rows) if self.backlinks[INTO].size else 0)
+        for _ in range(MAX_HOPS):
+            if not len(moving):
+                break
+            into = self.read(rows[moving], (), times[moving]).summaries["into"]
+            moving = moving[into >= 0]
+            rows[moving] = into[into >= 0]
+        return rows
+
+    def aliases(self, rows: Indexes) -> tuple[Indexes, Indexes]:
+        """The rows, and those that were merged into them: each with a place in `rows`."""
+        found = [(np.arange(len(rows)), rows)]
+        while self.backlinks[INTO].size and len(found[-1][0]) and len(found) <= MAX_HOPS:
+            places, merged = self.backlinks[INTO].of(found[-1][1])
+            found.append((found[-1][0][places], merged))
+        places, merged = map(np.concatenate, zip(*found, strict=True))
+        return places, merged
+
+    def decode(self, name: str, numbers: Floats) -> Categorical:
+        """A field's cells as Python values: a float, a string, a tuple for a list, or None."""
+        distinct, codes = factorize(np.ascontiguousarray(numbers))
+        values: list[Any] = distinct[1:].tolist()
+        if (form := self.fields.forms[self.fields.numbers[name]]) >= STRING:
+            values = self.pool(name).take(distinct[1:].astype(np.int64)).to_strings()
+        if form == LIST:
+            values = [tuple(orjson.loads(items)) for items in values]
+        return Categorical([None, *values], codes)
+
+    def mark(self, used: Mapping[Strings, Flags]) -> None:
+        """Flag the strings that this table's rows use, and list its links afresh."""
+        self.backlinks = {kind: Backlinks() for kind in self.backlinks}
+        used[self.ids][rows := self.rows()] = True
+        for some in np.array_split(rows, len(rows) // 20_000 + 1):
+            cells = self.heap.get(some)
+            for pool, places, codes in self._strings_in(cells.data):
+                used[pool][codes] = True
+                self._link(pool, cells.data, places, codes, some, cells.bounds)
+        self.heap.compact()
+
+    def _strings_in(self, cells: Cells) -> Iterator[tuple[Strings, Indexes, Indexes]]:
+        """For each pool, where its strings are among the cells, and what those hold."""
+        bounds, places, codes = _by_pool(cells, self._pool_of, len(self._pools))
+        for pool, start, end in zip(self._pools, bounds, bounds[1:], strict=False):
+            if start < end:
+                yield pool, places[start:end], codes[start:end]
+
+    def _link(
+        self, pool: Strings, cells: Cells, at: Indexes, codes: Indexes, rows: Indexes, runs: Indexes
+    ) -> None:
+        for kind, backlinks in self.backlinks.items():
+            if self._pools[self._pool_of[kind]] is pool:
+                own = cells["kind"][at] == kind
+                backlinks.add(rows[np.searchsorted(runs, at[own], "right") - 1], codes[own])
+
+
+@compiled
+def _by_pool(cells: Cells, pool_of: Indexes, pools: int) -> tuple[Indexes, Indexes, Indexes]:
+    bounds = np.zeros(pools + 2, np.int64)
+    for cell in cells:
+        if pool_of[cell["kind"]] >= 0 and cell["value"] == cell["value"]:
+            bounds[pool_of[cell["kind"]] + 2] += 1
+    for pool in range(2, pools + 2):
+        bounds[pool] += bounds[pool - 1]
+    places, codes = np.empty(bounds[-1], np.int64), np.empty(bounds[-1], np.int64)
+    for place, cell in enumerate(cells):
+        pool = pool_of[cell["kind"]]
+        if pool >= 0 and cell["value"] == cell["value"]:
+            places[bounds[pool + 1]], codes[bounds[pool + 1]] = place, cell["value"]
+            bounds[pool + 1] += 1
+    return bounds, places, codes

@@ -1,0 +1,157 @@
+"""How events join a record: each takes its place in the order, and what is then moot can go."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oppscore.crm.arrays import Flags, Floats, Indexes
+from oppscore.crm.cells import DELETE, GAP, MERGE, PATCH, READ, UPSERT, Cells
+from oppscore.crm.compiled import compiled, inlined
+from oppscore.crm.events import MAX_CLOCK_SKEW
+from oppscore.crm.reading import base_hops, compare, hops, observe
+
+_MAX_SKEW = MAX_CLOCK_SKEW.total_seconds()
+
+
+@inlined
+def _is_before(cells: Cells, one: int, other: int, end: int) -> bool:
+    order = hops(cells, other, end) - hops(cells, one, end)
+    if order == 0:
+        order = compare(cells, one, other, end)
+    return bool(order < 0 or (order == 0 and cells[one]["kind"] == GAP != cells[other]["kind"]))
+
+
+@compiled
+def insert(
+    held: Cells,
+    starts: Indexes,
+    sizes: NDArray[np.int32],
+    rows: Indexes,
+    runs_by_row: Indexes,
+    runs: Indexes,
+    new: Cells,
+    new_bounds: Indexes,
+    latest: Floats,
+    out: Cells,
+) -> Indexes:
+    """Write each row's events, old and new, to `out` in order, and return where each row begins.
+
+    `latest` is, for each run, the latest time that a true clock could have given it.
+    """
+    bounds, longest = np.zeros(len(rows) + 1, np.int64), 0
+    for i, row in enumerate(rows):
+        size = np.int64(sizes[row])
+        for run in runs[runs_by_row[i] : runs_by_row[i + 1]]:
+            size += new_bounds[run + 1] - new_bounds[run]
+        bounds[i + 1], longest = bounds[i] + size, max(longest, size)
+    work, order = np.empty(longest, out.dtype), np.empty(longest, np.int64)
+    limits = np.empty(longest)
+    for i, row in enumerate(rows):
+        end = count = 0
+        for at in range(starts[row], starts[row] + sizes[row]):
+            work[end], limits[end], end = held[np.uint64(at)], np.inf, end + 1
+        for run in runs[runs_by_row[i] : runs_by_row[i + 1]]:
+            for at in range(new_bounds[run], new_bounds[run + 1]):
+                work[end], limits[end], end = new[np.uint64(at)], latest[run], end + 1
+        for event in range(end):
+            if work[event]["kind"] <= UPSERT:
+                place = count
+                while place and _is_before(work, event, order[place - 1], end):
+                    place -= 1
+                if place < count and _outranks_news(work, order[place], event, limits[event], end):
+                    for early in order[place:count]:
+                        work[early]["value"] = work[event]["value"] - 0.001
+                    place = count
+                for later in range(count, place, -1):
+                    order[later] = order[later - 1]
+                order[place], count = event, count + 1
+        written = bounds[i]
+        for at in order[:count]:
+            out[written], written, at = work[at], written + 1, at + 1
+            while at < end and work[at]["kind"] > UPSERT:
+                out[np.uint64(written)], written, at = work[np.uint64(at)], written + 1, at + 1
+    return bounds
+
+
+@inlined
+def _outranks_news(cells: Cells, following: int, event: int, latest: float, end: int) -> bool:
+    """An edit is properly dated, and only events from the future come after it. They arrived
+    first, so they were made first, and must give way."""
+    time, ahead = cells[event]["value"], cells[following]["value"]
+    is_edit = cells[event]["kind"] >= PATCH and not hops(cells, event, end)
+    return bool(is_edit and time <= latest < ahead <= time + _MAX_SKEW)
+
+
+@compiled
+def prune(cells: Cells, bounds: Indexes, tracked: Indexes, fields: int) -> int:
+    """Drop, in place, each cell that the present cannot depend on, whatever events still come.
+    Returns how many are left."""
+    longest = 0
+    for i in range(len(bounds) - 1):
+        longest = max(longest, bounds[i + 1] - bounds[i])
+    found, events = np.empty(longest, np.int64), np.empty(longest, np.int64)
+    kept, set_in = np.zeros(len(cells), np.bool_), np.full(fields, -1)
+    start = written = 0
+    for i in range(len(bounds) - 1):
+        end = bounds[i + 1]
+        for field in tracked:
+            for n in range(observe(cells, start, end, field, np.inf, found, events)):
+                kept[found[n]] = True
+        _mark_current(cells, start, end, kept, set_in)
+        for at in range(start, end):
+            cells[np.uint64(written)] = cells[np.uint64(at)]
+            written += kept[np.uint64(at)]
+        start, bounds[i + 1] = end, written
+    return written
+
+
+@compiled
+def _mark_current(cells: Cells, start: int, end: int, kept: Flags, set_in: Indexes) -> None:
+    """From the newest event back, mark what nothing newer has replaced."""
+    base, after = base_hops(cells, start, end, np.inf), end
+    replaced = deleted = gap_settled = False
+    merge = merge_end = -1
+    for event in range(end - 1, start - 1, -1):
+        kind = cells[event]["kind"]
+        if kind > UPSERT:
+            continue
+        alive = not deleted and hops(cells, event, end) <= base
+        needed = alive and (kind == DELETE or (kind == UPSERT and not replaced))
+        if kind in (GAP, READ):
+            needed, gap_settled = alive and not (replaced or gap_settled), True
+        for at in range(event + 1, after):
+            field = cells[at]["kind"]
+            if field >= 0:
+                kept[at] |= alive and not replaced and set_in[field] != start
+                needed, set_in[field] = needed | kept[at], start
+        for at in range(event, after):
+            if cells[at]["kind"] < 0:
+                kept[at] = needed
+        if kind == UPSERT and replaced:
+            cells[event]["kind"] = PATCH  # Only its tracked fields are left.
+        if kind == MERGE:
+            merge, merge_end = event, after
+        replaced, deleted = replaced or DELETE <= kind <= UPSERT, deleted or kind == DELETE
+        after = event
+    for at in range(start, end if merge >= 0 else start):
+        kept[at] = merge <= at < merge_end
+
+
+@compiled
+def differ(
+    held: NDArray[np.uint8],
+    starts: Indexes,
+    sizes: NDArray[np.int32],
+    rows: Indexes,
+    new: NDArray[np.uint8],
+    bounds: Indexes,
+    width: int,
+) -> Flags:
+    """Whether each row's cells are other than they were."""
+    changed = np.empty(len(rows), np.bool_)
+    for i, row in enumerate(rows):
+        size, same = (bounds[i + 1] - bounds[i]) * width, 0
+        if size == sizes[row] * width:
+            while same < size and held[starts[row] * width + same] == new[bounds[i] * width + same]:
+                same += 1
+        changed[i] = size != sizes[row] * width or same < size
+    return changed
