@@ -1,123 +1,105 @@
 """What is worth publishing about a deal, given what was last said about it."""
 
-from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, NamedTuple
+from itertools import compress
+from typing import NamedTuple
 from zlib import crc32
 
+import numpy as np
 import orjson
+from numpy.typing import NDArray
 
-from oppscore.crm.records import Record
-from oppscore.scoring import writeback
-from oppscore.scoring.scorer import Draft
+from oppscore.crm.arrays import Flags, Indexes
+from oppscore.crm.notes import NOTE, NOTHING, SCORE, TOMBSTONE
+from oppscore.crm.state import State
+from oppscore.crm.values import day_of
+from oppscore.scoring import messages, writeback
+from oppscore.scoring.messages import Cache, Drafts, Pieces, cause, pieces
 from oppscore.scoring.settings import ScoringSettings, WritebackSettings
+from oppscore.scoring.trend import follow_trends
+from oppscore.stream import waiting
 
-TREND_DAYS = 7
+Messages = list[tuple[str, bytes | None]]
 
-# A deal's memo is stored in its record, as a list with these places.
-DIGEST = 0  # Of the last score published; None for a tombstone.
-DAY = 1  # When it was published.
-MODEL = 2
-PROBABILITY = 3
-TRAIL = 4  # The first probability and each day's last, as [day, probability], back to a week ago.
-WRITTEN = 5  # The score last written back.
+_NEW, _MODEL, _TIME, _RELATED = (pieces([cause(k)]) for k in ("new", "model", "time", "related"))
+_NULL = pieces([b"null"])
 
 
-class Related(NamedTuple):
-    table: str
-    arrived: bool  # The record was not known before.
+class Triggers(NamedTuple):
+    """What set each deal's rescore off."""
+
+    edited: Flags  # It had an event.
+    fields: Flags  # A row for each deal: which of its fields changed.
+    reasons: Indexes  # Why it was waiting, if it was.
+
+    def take(self, some: Flags | slice) -> "Triggers":
+        return Triggers(self.edited[some], self.fields[some], self.reasons[some])
 
 
-# What set a rescore off: the deal's fields that changed, a related record, or nothing known.
-Trigger = list[str] | Related | None
+class Offered(NamedTuple):
+    scores: Messages  # Those that are news.
+    writebacks: Messages
+    noted: Flags  # The deal's note has changed.
 
 
-@dataclass
 class Outbox:
-    """Collects one batch's messages."""
+    def __init__(self, state: State, scoring: ScoringSettings, writeback: WritebackSettings) -> None:
+        self._deals, self._scoring, self._writeback = state.deals, scoring, writeback
+        names = state.deals.fields.names
+        self._edits = Cache(lambda changed: cause("edit", fields=list(compress(names, changed))))
+        self._tables = pieces(cause("related", table=entity) for entity in state.tables)
 
-    now: datetime
-    today: int
-    scoring: ScoringSettings
-    writeback: WritebackSettings
-    scores: list[tuple[str, bytes | None]] = field(default_factory=list)
-    writebacks: list[tuple[str, bytes]] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self._as_of = orjson.Fragment(orjson.dumps(self.now, option=orjson.OPT_UTC_Z))
-
-    def offer(self, id: str, deal: Record, score: Draft, trigger: Trigger) -> None:
-        """Publish the score if it is news, and note that in the deal's memo."""
-        today, probability, model = self.today, score["probability"], score["model"]
-        memo = deal.memo = deal.memo or [None, today, None, None, [], None]
-        digest, day, last_model, before, trail, _ = memo
+    def offer(
+        self, rows: Indexes, drafts: Drafts, triggers: Triggers, model: str, now: datetime
+    ) -> Offered:
+        old, today, units = self._deals.notes.take(rows), day_of(now), drafts.probabilities
+        notes, before = old.copy(), old["probability"].astype(np.int64)
+        edited = triggers.fields.any(axis=1)
+        by_related = (triggers.reasons > waiting.SWEEP) & ~edited
         # Records arrive in any order at first. A deal is no better for its account turning up.
-        settling = type(trigger) is Related and trigger.arrived and trail == [[today, before]]
-        if probability is not None and settling:
-            trail.clear()
-        elif probability is not None and trail:
-            score["trend"] = trend(trail, probability, today, self.scoring)
-        score["as_of"] = self._as_of
-        score["change"] = None
-        if digest is None or (probability is not None and not trail):
-            score["cause"] = {"kind": "new"}
-        else:
-            score["change"] = before and probability and round(1e4 * (probability - before)) / 1e4
-            score["cause"] = _cause(trigger, model != last_model, day != today)
-        message = orjson.dumps(score)
-        # What follows these keys is no news. A new model has nothing to add about a closed deal.
-        end = message.rindex(b'"model":' if probability is None else b'"as_of":')
-        if (new_digest := crc32(message[:end])) != digest or probability != before:
-            self.scores.append((id, memoryview(message).tobytes()))
-            memo[: PROBABILITY + 1] = new_digest, today, model, probability
-        if probability is not None:
-            self._extend(trail, probability)
-        if self.writeback.enabled:
-            self._write_back(id, score, memo)
+        arrived = by_related & (triggers.reasons % 2 == 1)
+        trends, first = follow_trends(notes, units, arrived, today, self._scoring.trend_points)
+        first |= old["published"] != SCORE
+        bodies = drafts.bodies(trends)
+        digests = np.fromiter(map(crc32, bodies), np.uint32, len(bodies))
+        news = (digests != old["digest"]) | (units != before) | (old["published"] != SCORE)
 
-    def retract(self, id: str, deal: Record) -> None:
-        """Publish a deleted deal's tombstone, once."""
-        if not deal.memo or deal.memo[DIGEST] is not None:
-            deal.memo = [None, self.today, None, None, [], None]
-            self.scores.append((id, None))
+        new_model, new_day = old["model"] != model.encode(), old["day"] != today
+        causes = np.where(new_day, _TIME, _RELATED)
+        causes[by_related] = self._tables[triggers.reasons[by_related] // 2 - 1]
+        causes[new_model] = _MODEL
+        edited |= triggers.edited & ~(by_related | new_model | new_day)
+        causes[edited] = self._edits.of_flags(triggers.fields[edited])
+        causes[first] = _NEW
+        moves = np.where(first | (units == 0) | (before == 0), _NULL, messages.decimals(units - before))
+        scores = messages.finished(bodies, drafts.rest, now, moves, causes)
 
-    def is_past_horizon(self, deal: Record) -> bool:
-        return deal.memo is not None and self.today - deal.memo[DAY] > self.scoring.horizon_days
+        said = SCORE, digests[news], today, model, units[news]
+        for name, value in zip(NOTE.names or (), said, strict=False):
+            notes[name][news] = value
+        written = self._write_back(notes, drafts, scores) if self._writeback.enabled else []
+        self._deals.notes.put(rows, notes)
+        raw = f"V{NOTE.itemsize}"
+        published: Messages = list(compress(zip(drafts.ids, scores, strict=True), news.tolist()))
+        return Offered(published, written, notes.view(raw) != old.view(raw))
 
-    def _extend(self, trail: list[list[Any]], probability: float) -> None:
-        if len(trail) > 1 and trail[-1][0] == self.today:
-            trail[-1][1] = probability
-        elif not trail or trail[-1][1] != probability:
-            trail.append([self.today, probability])
-            while len(trail) > 1 and trail[1][0] <= self.today - TREND_DAYS:
-                del trail[0]
+    def retract(self, rows: Indexes, today: int) -> Indexes:
+        """Those of these deals, all gone, that have yet to get their tombstone."""
+        notes, tombstone = self._deals.notes, np.zeros(1, NOTE)
+        tombstone["published"], tombstone["day"] = TOMBSTONE, today
+        notes[rows := rows[notes["published"][rows] != TOMBSTONE]] = tombstone
+        return rows
 
-    def _write_back(self, id: str, score: Draft, memo: list[Any]) -> None:
-        if writeback.is_material(score["score"], memo[WRITTEN], self.writeback):
-            memo[WRITTEN] = score["score"]
-            self.writebacks.append((id, writeback.message(score, self.writeback)))
+    def is_past_horizon(self, rows: Indexes, today: int) -> Flags:
+        notes = self._deals.notes
+        quiet: Flags = today - notes["day"][rows] > self._scoring.horizon_days
+        return quiet & (notes["published"][rows] != NOTHING)
 
-
-def _cause(trigger: Trigger, new_model: bool, new_day: bool) -> dict[str, Any]:
-    if isinstance(trigger, list) and (trigger or not (new_model or new_day)):
-        return {"kind": "edit", "fields": trigger}
-    if new_model:
-        return {"kind": "model"}
-    if isinstance(trigger, Related):
-        return {"kind": "related", "table": trigger.table}
-    return {"kind": "time"} if new_day else {"kind": "related"}
-
-
-def trend(trail: list[list[Any]], probability: float, today: int, settings: ScoringSettings) -> str:
-    """Against the probability of a week ago, or the first one if that is later."""
-    first_day, baseline = trail[0]
-    if len(trail) == 1 and first_day == today and baseline == probability:
-        return "new"
-    for day, then in trail:
-        if day > today - TREND_DAYS:
-            break
-        baseline = then
-    points = 100 * (probability - baseline)
-    if abs(points) < settings.trend_points:
-        return "steady"
-    return "improving" if points > 0 else "declining"
+    def _write_back(self, notes: NDArray[np.void], drafts: Drafts, scores: list[bytes]) -> Messages:
+        points = np.where(drafts.probabilities > 0, messages.points(drafts.probabilities), -1)
+        due = writeback.is_material(points, notes["written"].astype(int) - 1, self._writeback)
+        notes["written"][due] = points[due] + 1
+        return [
+            (drafts.ids[deal], writeback.message(orjson.loads(scores[deal]), self._writeback))
+            for deal in np.flatnonzero(due)
+        ]

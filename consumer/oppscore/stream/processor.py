@@ -1,59 +1,60 @@
-"""The processor: events and a time in, scores and changed state out. It does no I/O."""
+"""The processor: events and a time in, scores and changed state out. It has no client or clock."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import chain
+from itertools import compress
 
+import numpy as np
+from numpy.typing import ArrayLike
+
+from oppscore.crm.arrays import Floats, Indexes, distinct
+from oppscore.crm.changes import Changes
 from oppscore.crm.events import Event
-from oppscore.crm.records import MAX_RECORD_BYTES, Record, sealed
+from oppscore.crm.reading import DELETED, MERGED
 from oppscore.crm.schema import DEAL, Schema
-from oppscore.crm.store import Store
-from oppscore.crm.values import day_of
+from oppscore.crm.state import GONE, OPEN, State
+from oppscore.crm.values import DAY, day_of
+from oppscore.features.builder import Deals
 from oppscore.scoring.model import Model
-from oppscore.scoring.scorer import Scorer, status_of
+from oppscore.scoring.scorer import CHUNK, Scorer
 from oppscore.scoring.settings import ScoringSettings, WritebackSettings
-from oppscore.stream.outbox import Outbox, Related, Trigger
+from oppscore.stream import limits
+from oppscore.stream.changelog import Changelog, Writes
+from oppscore.stream.outbox import Messages, Outbox, Triggers
+from oppscore.stream.waiting import SWEEP, Waiting, related
 
-# Deals scored together: enough to share the fixed costs, few enough to stay in cache.
-CHUNK = 512
-# Open deals that get edited stay parsed, up to this much state. Parsed, it is five times the size.
-LIVE_BYTES = 128 << 20
-
-_Work = tuple[str, list[Event], Related | None]  # A deal, its events, and why it was waiting.
-_Edit = tuple[str, str, Record, bytes, list[str]]  # Entity, id, record, its body, changed fields.
+# An event dated this long after it was sent is from the future: its source's clock is wrong.
+CLOCK_TOLERANCE_SECONDS = 60
 
 
 @dataclass
 class Results:
     """One batch's effects. They must be committed together, or the processor thrown away."""
 
-    scores: list[tuple[str, bytes | None]]
-    writebacks: list[tuple[str, bytes]]
-    states: list[tuple[str, str, bytes | None]] = field(default_factory=list)
-    retired: list[tuple[str, bytes | None]] = field(default_factory=list)
+    scores: Messages = field(default_factory=list)
+    writebacks: Messages = field(default_factory=list)
+    state: Writes = field(default_factory=Writes)
     follow_ups: list[Event] = field(default_factory=list)
     refused: list[tuple[Event, str]] = field(default_factory=list)
+    ahead: list[Event] = field(default_factory=list)  # Applied, though dated in the future.
+    newest: dict[str, float] = field(default_factory=dict)  # By table, the last event's time.
     missing: Counter[str] = field(default_factory=Counter)
 
 
 class Processor:
     def __init__(
-        self,
-        schema: Schema,
-        model: Model,
-        scoring: ScoringSettings,
-        writeback: WritebackSettings,
+        self, schema: Schema, model: Model, scoring: ScoringSettings, writeback: WritebackSettings
     ) -> None:
-        self.store = Store(schema)
-        self._schema, self._scoring, self._writeback = schema, scoring, writeback
-        self._scorer = Scorer(model, self.store, scoring)
-        self._today: int | None = None
-        self._live: dict[str, Record] = {}  # Always equal to their states in the store.
-        # Deals to rescore, with what asked for it. The newest go first, so that a small
-        # account's change does not wait behind a large one's, or behind a sweep.
-        self._waiting: dict[str, Related | None] = {}
+        self.state = State(schema, keep_past=False)
+        self._scoring, self._scorer = scoring, Scorer(model, self.state, scoring)
+        self._changelog, self._outbox = Changelog(self.state), Outbox(self.state, scoring, writeback)
+        self._waiting = Waiting()
+        # Related records to store afresh or to retire, as (entity, ids).
+        self._chores: list[tuple[str, list[str]]] = []
+        self._owns: Callable[[str], bool] = lambda _: True
+        self._today: int | None = None  # The day of the last sweep.
 
     @property
     def model(self) -> Model:
@@ -61,153 +62,162 @@ class Processor:
 
     @property
     def waiting(self) -> int:
-        return len(self._waiting)
+        return self._waiting.size + sum(len(ids) for _, ids in self._chores)
 
     def use(self, model: Model) -> None:
-        self._scorer = Scorer(model, self.store, self._scoring)
-        self.rescore_all()
+        self._scorer = Scorer(model, self.state, self._scoring)
+        self._waiting.push(self.state.deals.rows(), SWEEP)
 
-    def rescore_all(self) -> None:
-        self._waiting = dict.fromkeys(self.store.states[DEAL]) | self._waiting
+    def own(self, owns: Callable[[str], bool], *, lost: bool) -> None:
+        """Say which ids are this instance's from now on. If it `lost` any, it forgets them."""
+        if lost:
+            self._waiting.take(self._changelog.forget(lambda id: not owns(id)))
+        self._owns, self._chores, self._today = owns, [], None
 
-    def restore(self, entity: str, id: str, state: bytes | None) -> None:
-        """Take a stored record. Rescoring what it affects publishes only what turns out to differ,
+    def restore(self, entity: str, ids: Sequence[str], stored: Sequence[bytes | None]) -> None:
+        """Take stored records. Rescoring what they affect publishes only what turns out to differ,
         which makes good any rescore that a crash cut short."""
-        if entity not in self.store.states or self.store.states[entity].get(id) == state:
-            return
         if entity == DEAL:
-            self.store.put(entity, id, state)
-            self._live.pop(id, None)
-            self._waiting.setdefault(id)
-        else:
-            before = self._users(entity, id)
-            self.store.put(entity, id, state)
-            self._queue(entity, id, before)
+            rows = self._changelog.restore(entity, ids, stored)
+            self._rescore(entity, np.append(rows, self.state.deals.survivors(rows)), SWEEP)
+        elif entity in self.state.tables:
+            rescore = self._watch(entity, self.state.tables[entity].find(ids))
+            rescore(self._changelog.restore(entity, ids, stored))
 
-    def forget(self, ids: Iterable[str]) -> None:
-        for id in list(ids):
-            self.store.put(DEAL, id, None)
-            self._live.pop(id, None)
-            self._waiting.pop(id, None)
+    def restore_retired(self, entity: str, ids: Sequence[str], stored: Sequence[bytes | None]) -> None:
+        if entity in self.state.tables:
+            self._changelog.restore_retired(entity, ids, stored)
 
-    def handle(self, events: Iterable[Event], now: datetime, backlog: int = 0) -> Results:
-        """Apply admitted events and score their deals, then up to `backlog` waiting deals."""
-        today = day_of(now)
-        if today != self._today:
-            self._today = today
-            self.rescore_all()
-        outbox = Outbox(now, today, self._scoring, self._writeback)
-        results = Results(outbox.scores, outbox.writebacks)
-        related: dict[tuple[str, str], list[Event]] = {}
-        edits: dict[str, list[Event]] = {}
-        for event in events:
-            if event.entity == DEAL:
-                edits.setdefault(event.id, []).append(event)
-            else:
-                related.setdefault((event.entity, event.id), []).append(event)
-        for (entity, id), changes in related.items():
-            self._change_related(entity, id, changes, results)
-        work: list[_Work] = [
-            (id, changes, self._waiting.pop(id, None)) for id, changes in edits.items()
-        ]
-        for _ in range(min(backlog, len(self._waiting))):
-            id, related_change = self._waiting.popitem()
-            if id in self.store.states[DEAL]:
-                work.append((id, [], related_change))
-        for start in range(0, len(work), CHUNK):
-            self._change_deals(work[start : start + CHUNK], outbox, results)
+    def handle(
+        self, events: Sequence[Event], now: datetime, backlog: int = 0, sent: ArrayLike = np.inf
+    ) -> Results:
+        """Apply normalized events and score their deals, then up to `backlog` waiting deals.
+
+        `sent` is when each event was sent, in seconds.
+        """
+        results, latest = Results(), np.full(len(events), sent) + CLOCK_TOLERANCE_SECONDS
+        if day_of(now) != self._today:
+            self._sweep(day_of(now))
+        entities = np.array([event.entity for event in events], object)
+        for entity in sorted(set(entities), key=DEAL.__eq__):  # Deals last: they read the rest.
+            own = entities == entity
+            self._change(entity, list(compress(events, own.tolist())), latest[own], now, results)
+        self._do_chores(backlog, now, results)
+        rows, reasons = self._waiting.pop(backlog)
+        unedited = np.zeros((len(rows), 1 + len(self.state.deals.fields.names)), bool)
+        self._publish(rows, Triggers(unedited[:, 0], unedited[:, 1:], reasons), now, results)
+        results.missing, self._scorer.missing = self._scorer.missing, Counter()
+        if self.state.has_garbage:
+            self.state.collect()
         return results
 
-    def _change_related(self, entity: str, id: str, events: list[Event], results: Results) -> None:
-        before = self._users(entity, id)
-        record = self.store.get(entity, id) or Record()
-        if self._save(self._edit(entity, id, record, events, results), results):
-            self._queue(entity, id, before)
+    def _sweep(self, today: int) -> None:
+        """Once a day, and on taking partitions over, every record gets a look."""
+        self._today, self._chores = today, []
+        self._changelog.recall_outdated()
+        self._waiting.push(self.state.deals.rows(), SWEEP)
+        for entity, table in self.state.tables.items():
+            if entity != DEAL:
+                rows = table.rows()
+                due = self._changelog.unsaved(entity, rows) | self._is_long_gone(entity, rows)
+                if ids := list(filter(self._owns, table.ids_of(rows[due]))):
+                    self._chores.append((entity, ids))
 
-    def _change_deals(self, work: list[_Work], outbox: Outbox, results: Results) -> None:
-        edits: list[_Edit] = []
-        triggers: list[Trigger] = []
-        for id, events, related in work:
-            deal = self._live.get(id) or self.store.get(DEAL, id) or Record()
-            edit = _, _, deal, body, changed = self._edit(DEAL, id, deal, events, results)
-            trigger = changed if changed or (events and not related) else related
-            status = status_of(deal, self._schema)
-            if status == "scored":
-                edits.append(edit)
-                triggers.append(trigger)
-                if events and len(self._live) * len(body) < LIVE_BYTES:
-                    self._live[id] = deal
-                continue
-            self._live.pop(id, None)
-            if status:
-                outbox.offer(id, deal, self._scorer.unscored(id, deal, status), trigger)
-            else:
-                outbox.retract(id, deal)
-            if not self._save(edit, results) and outbox.is_past_horizon(deal):
-                self._retire(id, deal, results)
-        if edits:
-            _, ids, deals, _, _ = zip(*edits, strict=True)
-            scores = self._scorer.score(ids, deals, outbox.today)
-            results.missing.update(chain.from_iterable([score["missing"] for score in scores]))
-            for id, deal, edit, score, trigger in zip(
-                ids, deals, edits, scores, triggers, strict=True
-            ):
-                outbox.offer(id, deal, score, trigger)
-                self._save(edit, results)
+    def _do_chores(self, most: int, now: datetime, results: Results) -> None:
+        if self._chores and most:
+            entity, ids = self._chores.pop()
+            self._chores += [(entity, ids[most:])] * (len(ids) > most)
+            table = self.state.tables[entity]
+            rows = table.find(ids[:most])
+            self._save_related(entity, rows[table.holds(rows)], results)
 
-    def _edit(
-        self, entity: str, id: str, record: Record, events: list[Event], results: Results
-    ) -> _Edit:
-        changed, follow_ups = self.store.change(entity, id, record, events)
-        body = record.body()  # Now, while the record is in the CPU's cache.
-        if len(body) > MAX_RECORD_BYTES and events:
-            self._live.pop(id, None)
-            record = self.store.get(entity, id) or Record()
-            return self._edit(entity, id, record, self._fitting(record, events, results), results)
+    def _is_long_gone(self, entity: str, rows: Indexes) -> np.ndarray:
+        records = self.state.tables[entity].read(rows)
+        horizon = ((self._today or 0) - self._scoring.horizon_days) * DAY
+        gone: np.ndarray = (records.status == DELETED) & (records.summaries["whole_at"] < horizon)
+        return gone
+
+    def _change(
+        self, entity: str, events: list[Event], latest: Floats, now: datetime, results: Results
+    ) -> None:
+        table = self.state.tables[entity]
+        changes = Changes.of_events(table.fields, events)
+        self._changelog.recall_absent(entity, changes.ids)
+        rows = table.ids.add(changes.ids)
+        results.ahead += compress(events, (changes.times > latest).tolist())
+        results.newest[entity] = changes.times[-1]
+        if refused := limits.oversized(self.state, changes, rows, self._changelog.sizes(entity, rows)):
+            results.refused += [(events[run], limits.TOO_LARGE) for run in refused]
+            kept = np.delete(np.arange(changes.size), refused)
+            changes, latest = changes.take(kept), latest[kept]
+        rows = distinct(rows)
+        if entity != DEAL:
+            rescore = self._watch(entity, rows)
+            rescore(self._apply(changes, latest, results))
+            self._save_related(entity, rows, results)
+            return
+        before = table.read(rows, table.fields.names).values
+        changed = self._apply(changes, latest, results)
+        after = table.read(rows, table.fields.names).values
+        fields = (before != after) & ((before == before) | (after == after))
+        reasons = self._waiting.take(rows)
+        self._publish(rows, Triggers(np.ones(len(rows), bool), fields, reasons), now, results)
+        survivors = table.survivors(changed)
+        self._rescore(DEAL, survivors[survivors != changed], SWEEP)
+
+    def _apply(self, changes: Changes, latest: Floats, results: Results) -> Indexes:
+        changed, follow_ups = self.state.apply(changes, latest)
+        self._changelog.touch(changes.fields.entity, changed)
         results.follow_ups += follow_ups
-        if len(events) > 1:
-            changed = list(dict.fromkeys(changed))
-        return entity, id, record, body, changed
+        return changed
 
-    def _fitting(self, record: Record, events: list[Event], results: Results) -> list[Event]:
-        """Refuse the events that would make a record too large for its topic."""
-        state, fitting = record.dump(), []
-        for event in events:
-            trial = Record.load(state)
-            self.store.change(event.entity, event.id, trial, [event])
-            if len(trial.body()) > MAX_RECORD_BYTES:
-                reason = f"The record would pass the limit of {MAX_RECORD_BYTES:,} bytes."
-                results.refused.append((event, reason))
-            else:
-                state = trial.dump()
-                fitting.append(event)
-        return fitting
+    def _watch(self, entity: str, rows: Indexes) -> Callable[[Indexes], None]:
+        """Before related records change, make the function that then queues their deals."""
+        table, number = self.state.tables[entity], list(self.state.tables).index(entity)
+        known = distinct(rows[table.holds(rows)])
+        join = self.state.schema.joins.get(entity)
+        # A line item may be about to leave its deal. An account cannot.
+        left = self.state.deals_using(entity, known) if join and join.backward else known[:0]
 
-    def _save(self, edit: _Edit, results: Results) -> bool:
-        entity, id, record, body, changed = edit
-        state = sealed(body, record.memo)
-        if not changed and state == self.store.states[entity].get(id):
-            return False
-        self.store.save(entity, id, record, state, changed)
-        results.states.append((entity, id, state))
-        return True
+        def rescore(changed: Indexes) -> None:
+            self._waiting.push(left, related(number, arrived=False))
+            new = ~np.isin(changed, known)
+            self._rescore(entity, changed[new], related(number, arrived=True))
+            self._rescore(entity, changed[~new], related(number, arrived=False))
 
-    def _retire(self, id: str, deal: Record, results: Results) -> None:
-        """Free a long-closed deal's memory. Its outcome moves to where training finds it."""
-        if deal.whole is not None:
-            results.retired.append((id, None if deal.deleted else self.store.states[DEAL][id]))
-        else:
-            results.scores.append((id, None))  # Its `incomplete` has nothing behind it any more.
-        self.store.put(DEAL, id, None)
-        results.states.append((DEAL, id, None))
+        return rescore
 
-    def _users(self, entity: str, id: str) -> Collection[str] | None:
-        """The deals that use a related record; None if it has yet to arrive."""
-        return self.store.deals_using(entity, id) if id in self.store.states[entity] else None
+    def _rescore(self, entity: str, rows: Indexes, reason: int) -> None:
+        if len(rows):
+            self._waiting.push(self.state.deals_using(entity, distinct(rows)), reason)
 
-    def _queue(self, entity: str, id: str, before: Collection[str] | None) -> None:
-        """Queue the deals that used a related record before its change, and those that do now."""
-        change = Related(entity, arrived=before is None)
-        for deal in {*(before or ()), *self.store.deals_using(entity, id)}:
-            self._waiting.pop(deal, None)
-            self._waiting[deal] = change
+    def _save_related(self, entity: str, rows: Indexes, results: Results) -> None:
+        gone, table = self._is_long_gone(entity, rows), self.state.tables[entity]
+        self._changelog.retire(entity, rows[gone], results.state)
+        self._changelog.save(entity, rows[~gone], table.ids_of(rows[~gone]), results.state)
+
+    def _publish(self, rows: Indexes, triggers: Triggers, now: datetime, results: Results) -> None:
+        for start in range(0, len(rows), CHUNK):
+            some = slice(start, start + CHUNK)
+            self._publish_some(rows[some], triggers.take(some), now, results)
+
+    def _publish_some(self, rows: Indexes, triggers: Triggers, now: datetime, results: Results) -> None:
+        state, changelog, today = self.state, self._changelog, day_of(now)
+        records = state.deals.read(rows, state.schema.outcome.fields)
+        standing, ids = state.standing(records), state.deals.ids_of(rows)
+        if (shown := standing != GONE).any():
+            deals = Deals.of(state, rows[shown], today)
+            drafts = self._scorer.score(deals, list(compress(ids, shown.tolist())))
+            offered = self._outbox.offer(deals.rows, drafts, triggers.take(shown), self.model.id, now)
+            results.scores += offered.scores
+            results.writebacks += offered.writebacks
+            changelog.touch(DEAL, deals.rows[offered.noted])
+        # Every instance holds the merged deals, and only a change to one is its owner's to tell.
+        merged = records.status == MERGED
+        own = state.deals.holds(rows) & (~merged | changelog.unsaved(DEAL, rows))
+        retracted = self._outbox.retract(rows[own & ~shown], today)
+        results.scores += [(id, None) for id in state.deals.ids_of(retracted)]
+        changelog.touch(DEAL, retracted)
+        quiet = own & ~merged & (standing != OPEN) & self._outbox.is_past_horizon(rows, today)
+        changelog.retire(DEAL, rows[quiet], results.state)
+        changelog.save(DEAL, rows, ids, results.state)

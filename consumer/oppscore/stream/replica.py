@@ -6,10 +6,10 @@ from oppscore.crm.schema import DEAL
 from oppscore.stream.processor import Processor
 from oppscore.transport.client import Offsets, RecordBatch
 from oppscore.transport.cluster import Cluster
-from oppscore.transport.state import states
+from oppscore.transport.state import stored_records
 from oppscore.transport.topics import repartitioned
 
-_PLACES_CHECKED = 8  # Of each run. A changed partition count moves at least half of all keys.
+_PLACES_CHECKED = 8  # Of each batch. A changed partition count moves at least half of all keys.
 
 
 class Replica:
@@ -27,13 +27,10 @@ class Replica:
         self.positions: Offsets = dict.fromkeys(cluster.partitions(cluster.topics.related), 0)
 
     def own(self, numbers: Collection[int]) -> None:
-        deals = self._topics.deals.name
-        if lost := set(self._owned) - set(numbers):
-            known = self._processor.store.states[DEAL]
-            self._processor.forget([id for id in known if self._places[id] in lost])
-        for number in lost:
-            del self.positions[deals, number]
-        self.positions = {(deals, number): 0 for number in numbers} | self.positions
+        places, own = self._places, (self._topics.deals.name, self._topics.outcomes.name)
+        self._processor.own(lambda id: places[id] in numbers, lost=not set(self._owned) <= set(numbers))
+        kept = {at: n for at, n in self.positions.items() if at[0] not in own or at[1] in numbers}
+        self.positions = {(topic, number): 0 for topic in own for number in numbers} | kept
         self._owned = numbers
 
     def followed(self) -> Offsets:
@@ -41,15 +38,12 @@ class Replica:
         return {at: offset for at, offset in self.positions.items() if at[1] not in self._owned}
 
     def load(self, batch: RecordBatch) -> None:
-        records = list(states(batch, self._topics, self._processor.store.schema))
-        if any(
-            self._places.compute(id) != batch.partition for _, id, _ in records[:_PLACES_CHECKED]
-        ):
-            raise repartitioned(f"Partitions were added to {batch.topic}")
-        restore, places, number = self._processor.restore, self._places, batch.partition
-        for entity, id, state in records:
-            restore(entity, id, state)
-            places[id] = number  # Saves hashing it later.
+        retired = batch.topic == self._topics.outcomes.name
+        restore = self._processor.restore_retired if retired else self._processor.restore
+        for entity, (ids, records) in stored_records(batch, self._topics).items():
+            if any(self._places[id] != batch.partition for id in ids[:_PLACES_CHECKED]):
+                raise repartitioned(f"Partitions were added to {batch.topic}")
+            restore(entity, ids, records)
 
     def read_to(self, positions: Offsets) -> None:
         self.positions |= {at: offset for at, offset in positions.items() if at in self.positions}

@@ -112,7 +112,7 @@ class Session:
         log.info(
             "Scoring %d partitions, with %s deals restored in %.1f s.",
             len(assignment.partitions),
-            f"{len(self.processor.store.states[DEAL]):,}",
+            f"{len(self.processor.state.deals):,}",
             time.monotonic() - started,
         )
 
@@ -134,18 +134,18 @@ class Session:
 
         now, as_of = datetime.now(UTC), self._setup.as_of
         routed = self._router.sort(inputs, max(now, as_of or now))
-        events = routed.events()
-        results = self.processor.handle(events, as_of or now, self._setup.stream.background_batch)
+        events, backlog = routed.events, self._setup.stream.background_batch
+        results = self.processor.handle(events, as_of or now, backlog, routed.sent)
         self._router.route_results(routed, results)
 
         self._commit(assignment, routed, results)
         self._metrics.count(inputs, events, routed, results)
-        return not (batches or self.processor.waiting or results.states)
+        return not (batches or self.processor.waiting or results.state)
 
     def _commit(self, assignment: Assignment, routed: Routed, results: Results) -> None:
         positions = self._reader.positions()
         moved = {at: positions[at] for at, done in self._committed.items() if positions[at] != done}
-        if not (moved or results.states or results.scores):
+        if not (moved or results.state or results.scores):
             return
         started, ends = time.monotonic(), self._metrics.state_ends
         writer = next(self._writers)
@@ -162,7 +162,7 @@ class Session:
         topics, places = self._topics, self._cluster.partitioner(self._topics.changes)
         outputs: list[tuple[Topic, Sequence[Keyed]]] = [
             (topics.scores, results.scores),
-            (topics.deals, [(id, state) for entity, id, state in results.states if entity == DEAL]),
+            (topics.deals, [(id, state) for entity, id, state in results.state if entity == DEAL]),
             (topics.outcomes, results.retired),
             (topics.writeback, results.writebacks),
             (topics.changes, routed.forwards),
@@ -174,7 +174,7 @@ class Session:
         for topic, records in outputs:
             if records:
                 writer.send(topic.name, records, self._cluster.partitioner(topic))
-        related = [(related_key(e, id), id, state) for e, id, state in results.states if e != DEAL]
+        related = [(related_key(e, id), id, state) for e, id, state in results.state if e != DEAL]
         writer.send(
             topics.related.name,
             [(key, state) for key, _, state in related],

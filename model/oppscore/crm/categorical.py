@@ -35,6 +35,9 @@ class Categorical:
     def __getitem__(self, rows: Any) -> "Categorical":
         return Categorical(self.values, self.codes[rows])
 
+    def tolist(self) -> list[Any]:
+        return self.cells()
+
     def array(self) -> NDArray[np.object_]:
         return self._objects[self.codes]
 

@@ -11,6 +11,9 @@ and goes on with a float64, or with a string's size in four bytes and its UTF-8.
 """
 
 from contextlib import suppress
+from collections.abc import Sequence
+from itertools import repeat
+from operator import is_not
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -36,7 +39,9 @@ from oppscore.crm.cells import (
 from oppscore.crm.changes import Changes
 from oppscore.crm.compiled import compiled, inlined
 from oppscore.crm.notes import NOTE
-from oppscore.crm.schema import Schema
+from oppscore.crm.schema import DEAL, Schema
+from oppscore.crm.state import State
+from oppscore.crm.table import Table
 from oppscore.crm.values import PARSERS
 
 FORMAT = 2
@@ -49,6 +54,39 @@ class Decoded(NamedTuple):
     changes: Changes  # A run for each record.
     notes: NDArray[np.void]
     outdated: Flags  # It is in an older format, or has fields that the config no longer stores.
+
+
+def dump(table: Table, rows: Indexes) -> Packed:
+    return encode(table.extract(rows), table.notes.take(rows) if table.fields.entity == DEAL else None)
+
+
+def add(state: State, entity: str, ids: Packed, records: Packed) -> tuple[Indexes, Flags]:
+    """Join stored records, each id once, to what memory has of them. Returns their rows, and
+    which of them should be stored afresh."""
+    table = state.tables[entity]
+    changes, notes, outdated = decode(state.schema, table.fields, ids, records)
+    rows = table.ids.add(ids)
+    if entity == DEAL:
+        new = ~table.holds(rows)
+        table.notes.put(rows[new], notes[new])
+    table.apply(changes, rows)
+    return rows, outdated
+
+
+def restore(
+    state: State, entity: str, ids: Sequence[str], records: Sequence[bytes | None]
+) -> tuple[Indexes, Indexes]:
+    """Put stored records in the place of those in memory; None removes one. Returns their rows,
+    and the rows of those that should be stored afresh."""
+    table, newest = state.tables[entity], dict(zip(ids, records, strict=True))
+    rows, stored = table.ids.add(Packed.of_strings(list(newest))), list(newest.values())
+    # A merge is final. Its record may have been read already, since it moves to another topic.
+    replaced = table.survivors(rows) == rows
+    table.drop(rows[replaced])
+    places = np.flatnonzero(replaced & np.fromiter(map(is_not, stored, repeat(None)), bool))
+    packed = Packed.of_bytes(list(map(stored.__getitem__, places.tolist())))  # type: ignore[arg-type]
+    added, outdated = add(state, entity, table.ids.take(rows[places]), packed)
+    return rows, added[outdated]
 
 
 def encode(changes: Changes, notes: NDArray[np.void] | None = None) -> Packed:

@@ -8,13 +8,14 @@ import orjson
 from numpy.typing import ArrayLike, NDArray
 
 from oppscore.crm import reading, writing
-from oppscore.crm.arrays import Flags, Floats, Heap, Indexes, Packed, factorize
+from oppscore.crm.arrays import Flags, Floats, Heap, Indexes, Packed, factorize, grow
 from oppscore.crm.categorical import Categorical
-from oppscore.crm.cells import CELL, INTO, LIST, MARKERS, STRING, Cells, FieldIndex
+from oppscore.crm.cells import CELL, GAP, INTO, LIST, MARKERS, STRING, Cells, FieldIndex
 from oppscore.crm.changes import Changes
 from oppscore.crm.compiled import compiled
 from oppscore.crm.events import MAX_HOPS
 from oppscore.crm.links import Backlinks
+from oppscore.crm.notes import NOTE
 from oppscore.crm.strings import Strings
 
 NOW = np.inf
@@ -67,6 +68,7 @@ class Table:
         """`ids` has every table's, since a link is the code of an id, which is also its row."""
         self.fields, self.ids, self._keep_past = fields, ids[fields.entity], keep_past
         self.heap = Heap(CELL)
+        self._notes = np.zeros(0, NOTE)
         self.exported = np.zeros(0, np.int64)  # Rows that come from a file, and from no log.
         self.born: Floats | None = None  # For each row, the time before which it did not exist.
         by_kind = {INTO: self.ids} | {
@@ -81,6 +83,12 @@ class Table:
 
     def __len__(self) -> int:
         return int(np.count_nonzero(self.heap.sizes))
+
+    @property
+    def notes(self) -> NDArray[np.void]:
+        """By row, what the scorer last said about each deal."""
+        grow(self._notes, self.ids.size)
+        return self._notes
 
     def rows(self) -> Indexes:
         return np.flatnonzero(self.heap.sizes)
@@ -119,7 +127,7 @@ class Table:
         rows, held = rows[runs[by_row[:-1]]], (heap.data, heap.starts, heap.sizes)
         merged = np.empty(len(cells) + heap.sizes[rows].sum(), CELL)
         limits = np.full(len(runs), latest, float)
-        bounds = writing.insert(*held, rows, by_row, runs, cells, bounds, limits, merged)
+        bounds, reordered = writing.insert(*held, rows, by_row, runs, cells, bounds, limits, merged)
         if not self._keep_past:
             merged = merged[
                 : writing.prune(merged, bounds, self.fields.tracked, len(self._pool_of))
@@ -128,10 +136,15 @@ class Table:
         changed = writing.differ(old, heap.starts, heap.sizes, rows, new, bounds, CELL.itemsize)
         del old
         heap.put(rows, Packed(merged, bounds))
+        if (doubtful := np.flatnonzero(~np.isnan(reordered))).size:
+            # Their order is now a guess, which counts as a gap until the record comes whole.
+            ids, times = self.ids.take(rows[doubtful]), reordered[doubtful] + 0.001
+            self.apply(Changes.of_columns(self.fields, ids, GAP, times, {}), rows[doubtful])
         return rows[changed]
 
     def drop(self, rows: Indexes) -> None:
-        self.heap.clear(rows[self.holds(rows)])
+        self.heap.clear(rows := rows[self.holds(rows)])
+        self._notes[rows[rows < len(self._notes)]] = 0
 
     def extract(self, rows: Indexes) -> Changes:
         """The changes that rebuild these rows anywhere, a run for each."""

@@ -32,8 +32,9 @@ def insert(
     new_bounds: Indexes,
     latest: Floats,
     out: Cells,
-) -> Indexes:
-    """Write each row's events, old and new, to `out` in order, and return where each row begins.
+) -> tuple[Indexes, Floats]:
+    """Write each row's events, old and new, to `out` in order. Returns where each row begins, and
+    the time of an edit that events from the future gave way to, or NaN.
 
     `latest` is, for each run, the latest time that a true clock could have given it.
     """
@@ -44,9 +45,9 @@ def insert(
             size += new_bounds[run + 1] - new_bounds[run]
         bounds[i + 1], longest = bounds[i] + size, max(longest, size)
     work, order = np.empty(longest, out.dtype), np.empty(longest, np.int64)
-    limits = np.empty(longest)
+    limits, reordered = np.empty(longest), np.empty(len(rows))
     for i, row in enumerate(rows):
-        end = count = 0
+        end, count, reordered[i] = 0, 0, np.nan
         for at in range(starts[row], starts[row] + sizes[row]):
             work[end], limits[end], end = held[np.uint64(at)], np.inf, end + 1
         for run in runs[runs_by_row[i] : runs_by_row[i + 1]]:
@@ -60,7 +61,7 @@ def insert(
                 if place < count and _outranks_news(work, order[place], event, limits[event], end):
                     for early in order[place:count]:
                         work[early]["value"] = work[event]["value"] - 0.001
-                    place = count
+                    place, reordered[i] = count, work[event]["value"]
                 for later in range(count, place, -1):
                     order[later] = order[later - 1]
                 order[place], count = event, count + 1
@@ -69,7 +70,7 @@ def insert(
             out[written], written, at = work[at], written + 1, at + 1
             while at < end and work[at]["kind"] > UPSERT:
                 out[np.uint64(written)], written, at = work[np.uint64(at)], written + 1, at + 1
-    return bounds
+    return bounds, reordered
 
 
 @inlined

@@ -2,35 +2,20 @@
 
 import re
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
 from oppscore.base import Section
 from oppscore.crm.schema import DEAL, Field, Schema
+from oppscore.features.measures import MEASURES, MeasureName
+from oppscore.features.phrases import lowered
 
 Kind = Literal["number", "category", "list", "text"]
-
-# What a column takes from its field.
-Measure = Literal[
-    "value",
-    "age",  # Days since the date.
-    "days_since",
-    "days_left",  # Days until the date; negative once it has passed.
-    "days_in_stage",
-    "pushes",  # How often the date moved later.
-    "changes",
-    "growth",  # The value against the first one seen, in percent.
-    "count",  # These three and `values` run over a deal's many rows.
-    "total",
-    "average",
-    "values",
-    "empty",  # The field is known to be empty, which is not the same as unknown.
-]
 
 
 class Column(Section):
     table: str
     field: str
-    measure: Measure
+    measure: MeasureName
     kind: Kind
     group: str
     label: str
@@ -42,11 +27,29 @@ class Column(Section):
 
     @property
     def name(self) -> str:
-        plain = self.measure in ("value", "values", "age", "days_since", "days_left")
-        return self.source if plain else f"{self.source}:{self.measure}"
+        return self.source if MEASURES[self.measure].main else f"{self.source}:{self.measure}"
+
+    @property
+    def moves_daily(self) -> bool:
+        return MEASURES[self.measure].clock
+
+    @property
+    def reads_history(self) -> bool:
+        return MEASURES[self.measure].history
+
+    @property
+    def is_plain(self) -> bool:
+        """It says what the field holds, whenever it is read."""
+        return not (self.moves_daily or self.reads_history or self.measure == "empty")
+
+    def phrase(self, value: Any) -> str:
+        """The value in a seller's words. Free text is never quoted."""
+        if self.kind == "text":
+            return f"Wording of {lowered(self.label)}"
+        return MEASURES[self.measure].wording(self.label, value)
 
     def emptiness(self) -> "Column":
-        """A companion for a field whose being empty tells something. It resets with its group."""
+        """An indicator for a field whose being empty tells something. It resets with its group."""
         return self.model_copy(update={"measure": "empty", "kind": "category"})
 
 
@@ -64,14 +67,14 @@ def offered_columns(schema: Schema) -> list[Column]:
             else field.label or words(field.column or name),
         )
         for entity in (DEAL, *schema.joins)
-        for name, field in schema.tables[entity].fields.items()
+        for name, field in schema.stored(entity).items()
         for measure, kind in _measures(schema, entity, name, field)
     ]
 
 
 def _measures(
     schema: Schema, entity: str, name: str, field: Field
-) -> Iterator[tuple[Measure, Kind]]:
+) -> Iterator[tuple[MeasureName, Kind]]:
     table, route = schema.tables[entity], schema.route(entity)
     many = bool(route) and route[0].backward and schema.tables[route[0].table].many
     if field.to == DEAL:
@@ -91,7 +94,7 @@ def _measures(
             yield from (("changes", "number"), ("growth", "number"))
 
 
-def _date_measures(schema: Schema, name: str) -> Iterator[tuple[Measure, Kind]]:
+def _date_measures(schema: Schema, name: str) -> Iterator[tuple[MeasureName, Kind]]:
     if name == schema.roles.close_date:
         yield from (("days_left", "number"), ("pushes", "number"))
     elif name == schema.roles.created:
@@ -100,7 +103,7 @@ def _date_measures(schema: Schema, name: str) -> Iterator[tuple[Measure, Kind]]:
         yield "days_since", "number"
 
 
-_ONE: dict[str, tuple[Measure, Kind]] = {
+_ONE: dict[str, tuple[MeasureName, Kind]] = {
     "number": ("value", "number"),
     "money": ("value", "number"),
     "date": ("days_since", "number"),
@@ -109,7 +112,7 @@ _ONE: dict[str, tuple[Measure, Kind]] = {
     "list": ("value", "list"),
     "text": ("value", "text"),
 }
-_MANY: dict[str, list[tuple[Measure, Kind]]] = {
+_MANY: dict[str, list[tuple[MeasureName, Kind]]] = {
     "number": [("total", "number"), ("average", "number")],
     "money": [("total", "number"), ("average", "number")],
     "category": [("values", "list")],

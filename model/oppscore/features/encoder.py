@@ -1,4 +1,4 @@
-"""Facts as the sparse rows that a model reads.
+"""Feature values as the sparse rows that a model reads.
 
 A column's default is to have no entry in the row: a missing quantity is the row's implicit 0, and
 a missing category is the one that sets no feature. Each column also has a `known` feature, so a
@@ -15,8 +15,10 @@ from numpy.typing import NDArray
 
 from oppscore.crm.compiled import compiled
 from oppscore.crm.values import casefold
+from oppscore.crm.arrays import Packed, bounds_of
+from oppscore.crm.categorical import Categorical
+from oppscore.features.builder import FeatureValues
 from oppscore.features.columns import Column
-from oppscore.features.facts import Facts
 from oppscore.features.text import hashed_words
 
 
@@ -83,35 +85,31 @@ class Encoder:
     def fit(
         cls,
         columns: Sequence[Column],
-        facts: Facts,
+        features: FeatureValues,
         *,
         min_count: int = 5,
         max_categories: int = 200,
         buckets: int = 1024,
     ) -> "Encoder":
         encodings = []
-        for column, values in zip(columns, facts, strict=True):
+        for column, values in zip(columns, features, strict=True):
             learnt: dict[str, Any] = {"buckets": buckets} if column.kind == "text" else {}
-            if column.kind in ("category", "list"):
-                known = filter(None, values)
-                counts = Counter(chain.from_iterable(known) if column.kind == "list" else known)
-                learnt = _vocabulary(counts, min_count, max_categories)
+            if isinstance(values, Categorical) and column.kind != "text":
+                learnt = _vocabulary(_counts(values), min_count, max_categories)
             declared = {name: getattr(column, name) for name in Column.model_fields}
             encodings.append(Encoding(**declared, **learnt))
         return cls(encodings)
 
-    def encode(self, facts: Facts, size: int) -> Rows:
-        numbers = np.array([facts[c] for c in self._numbers], np.float32)
-        codes = chain.from_iterable(
-            map(self._codes[c].__getitem__, facts[c]) for c in self._categories
-        )
-        bags = [self._bag(column, facts[column]) for column in self._bags]
+    def encode(self, features: Sequence[Any], size: int) -> Rows:
+        numbers = np.array([features[c] for c in self._numbers], np.float32)
+        codes = np.array([self._category(c, features[c]) for c in self._categories], np.int32)
+        bags = [self._bag(column, features[column]) for column in self._bags]
         return Rows(
             *_pack(
                 numbers.reshape(len(self._numbers), size),
-                np.fromiter(codes, np.int32).reshape(len(self._categories), size),
-                np.array([counts for counts, _ in bags], np.int32).reshape(len(bags), size),
-                np.concatenate([_NO_ITEMS, *(items for _, items in bags)]),
+                codes.reshape(len(self._categories), size),
+                np.array([bag.sizes for bag in bags], np.int32).reshape(len(bags), size),
+                np.concatenate([_NO_ITEMS, *(bag.data for bag in bags)]),
                 self._order,
                 self.first_feature,
             )
@@ -126,11 +124,31 @@ class Encoder:
         matrix.sort_indices()
         return matrix
 
-    def _bag(self, column: int, values: list[Any]) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    def _category(self, column: int, cells: Categorical) -> NDArray[np.int32]:
+        cells = _trimmed(cells)
+        return np.fromiter(map(self._codes[column].__getitem__, cells.values), np.int32)[cells.codes]
+
+    def _bag(self, column: int, cells: Categorical) -> Packed:
+        cells = _trimmed(cells)
         if self.columns[column].kind == "text":
-            return hashed_words(values, self.columns[column].buckets)
-        bags = list(map(self._codes[column].__getitem__, [items or () for items in values]))
-        return np.fromiter(map(len, bags), np.int32), np.fromiter(chain(*bags), np.int32)
+            sizes, items = hashed_words(cells.values, self.columns[column].buckets)
+        else:
+            bags = [self._codes[column][items or ()] for items in cells.values]
+            sizes, items = np.fromiter(map(len, bags), np.int32), np.fromiter(chain(*bags), np.int32)
+        return Packed(items, bounds_of(sizes)).take(cells.codes.astype(np.int64))
+
+
+def _trimmed(cells: Categorical) -> Categorical:
+    """A few rows of a large table need not pay for all its values."""
+    return cells.only() if len(cells.values) > len(cells.codes) + 1 else cells
+
+
+def _counts(cells: Categorical) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for value, count in zip(cells.values, np.bincount(cells.codes).tolist(), strict=False):
+        for item in (value,) if isinstance(value, str) else value or ():
+            counts[item] += count
+    return +counts
 
 
 _NO_ITEMS = np.empty(0, np.int32)
@@ -139,7 +157,7 @@ _NO_ITEMS = np.empty(0, np.int32)
 def _vocabulary(counts: Counter[str], min_count: int, max_categories: int) -> dict[str, Any]:
     folded: Counter[str] = Counter()
     spellings: dict[str, str] = {}
-    for spelling, count in counts.most_common():
+    for spelling, count in sorted(counts.items(), key=lambda pair: (-pair[1], pair[0])):
         folded[casefold(spelling)] += count
         spellings.setdefault(casefold(spelling), spelling)
     ranked = sorted(folded, key=lambda category: (-folded[category], category))

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oppscore.crm.records import Record
-from oppscore.crm.schema import DEAL, Schema
-from oppscore.crm.values import DAY, casefold
-from oppscore.features.facts import Facts
-from oppscore.features.phrases import phrase
+from oppscore.crm.schema import DEAL
+from oppscore.crm.state import State
+from oppscore.crm.values import casefold
+from oppscore.features.builder import Deals, features
+from oppscore.features.what_if import edited
 from oppscore.scoring.model import Model
 from oppscore.scoring.neighbours import Neighbours
 
@@ -20,8 +20,9 @@ QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)  # Of similar deals' numbers, the ones t
 
 
 class Adviser:
-    def __init__(self, model: Model, neighbours: Neighbours, schema: Schema) -> None:
-        self._model, self._neighbours, self._schema = model, neighbours, schema
+    def __init__(self, model: Model, neighbours: Neighbours, state: State) -> None:
+        self._model, self._neighbours, self._state = model, neighbours, state
+        schema = state.schema
         actionable = {name for name, field in schema.deal.fields.items() if field.actionable}
         self._levers = [
             index
@@ -33,25 +34,23 @@ class Adviser:
         # Deals are similar in what the seller cannot change.
         self._context = [i for i, c in enumerate(model.card.columns) if c.source not in actionable]
 
-    def recommend(
-        self, deal: Record, read: Callable[[list[Record]], Facts], today: int
-    ) -> list[dict[str, Any]]:
+    def recommend(self, deal: Deals) -> list[dict[str, Any]]:
+        """The single changes in the seller's hands that raise one deal's score most, best first."""
         if not self._levers:
             return []
-        model, columns = self._model, self._model.card.columns
-        similar = self._neighbours.nearest(model.encoder.encode(read([deal]), 1), self._context)
-        options = list(self._options(deal, similar))
-        versions = [
-            deal.edited(DEAL, {columns[index].field: value}, today * DAY, self._schema.tracked)
-            for index, value in options
-        ]
-        facts = read([*versions, deal])
-        probabilities = model.probabilities(model.encoder.encode(facts, len(options) + 1))[:, -1]
+        model, columns, state = self._model, self._model.card.columns, self._state
+        row = model.encoder.encode(features(state, deal, columns), 1)
+        options = list(self._options(deal, self._neighbours.nearest(row, self._context)))
+        edits = [{columns[index].field: value} for index, value in options] + [{}]
+        versions = edited(deal.take(np.zeros(len(edits), np.int64)), edits)
+        values = features(state, versions, columns)
+        probabilities = model.probabilities(model.encoder.encode(values, len(edits)))[:, -1]
         gains = probabilities[:-1] - probabilities[-1]
         best: dict[int, dict[str, Any]] = {}
         for place in np.argsort(-gains, kind="stable")[: np.count_nonzero(gains >= MIN_GAIN)]:
             index, value = options[place]
-            words, points = phrase(columns[index], facts[index][place]), round(100 * gains[place])
+            words = columns[index].phrase(values[index][place : place + 1].tolist()[0])
+            points = round(100 * gains[place])
             advice = {
                 "field": columns[index].field,
                 "value": value,
@@ -61,7 +60,7 @@ class Adviser:
             best.setdefault(index, advice)
         return list(best.values())
 
-    def _options(self, deal: Record, similar: NDArray[np.bool_]) -> Iterator[tuple[int, Any]]:
+    def _options(self, deal: Deals, similar: NDArray[np.bool_]) -> Iterator[tuple[int, Any]]:
         for index in self._levers:
             column, values = (
                 self._model.card.columns[index],
@@ -78,12 +77,10 @@ class Adviser:
                 common = np.flatnonzero(counts >= max(3, MIN_SHARE * len(values)))
                 yield from ((index, column.categories[code]) for code in common)
 
-    def _rate(self, deal: Record, field: str) -> float:
+    def _rate(self, deal: Deals, field: str) -> float:
         """The sample's money is in the reporting currency, and advice is in the deal's."""
-        table = self._schema.deal
-        code = (
-            deal.fields.get(table.currency or "") if table.fields[field].type == "money" else None
-        )
-        return next(
-            (r for c, r in self._schema.rates.items() if casefold(c) == casefold(str(code))), 1.0
-        )
+        schema = self._state.schema
+        if not (currency := schema.deal.currency) or schema.deal.fields[field].type != "money":
+            return 1.0
+        (code,) = deal.table.read(deal.rows, [currency], deal.before).column(currency).tolist()
+        return next((r for c, r in schema.rates.items() if casefold(c) == casefold(str(code))), 1.0)

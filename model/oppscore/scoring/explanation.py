@@ -2,22 +2,22 @@
 
 from typing import Any
 
-from oppscore.crm.records import Record
-from oppscore.features.phrases import phrase
+from oppscore.features.builder import Deals, features
 from oppscore.scoring.score import GroupImpact, Similar
 from oppscore.scoring.scorer import Scorer
 
 
-def details(scorer: Scorer, id: str, deal: Record, today: int) -> dict[str, Any]:
+def details(scorer: Scorer, deal: Deals) -> dict[str, Any]:
     """The keys that an `Explanation` adds to an open deal's score."""
     model, columns = scorer.model, scorer.model.card.columns
-    facts = scorer.batch([id], [deal], today).facts(columns)
-    rows = model.encoder.encode(facts, 1)
+    found = features(scorer.state, deal, columns)
+    rows = model.encoder.encode(found, 1)
     *ablated, probability = model.probabilities(rows)[0].tolist()
-    known = [(c, value) for c, (value,) in zip(columns, facts, strict=True) if value is not None]
+    cells = zip(columns, (values.tolist()[0] for values in found), strict=True)
+    known = [(column, value) for column, value in cells if value is not None and value == value]
     groups = []
     for place, group in enumerate(model.encoder.groups):
-        values = [phrase(column, value) for column, value in known if column.group == group]
+        values = [column.phrase(value) for column, value in known if column.group == group]
         own = [index for index, column in enumerate(columns) if column.group == group]
         won = model.sample.won[scorer.neighbours.nearest(rows, own)]
         similar = Similar(deals=len(won), win_rate=round(float(won.mean()), 3)) if values else None
@@ -28,5 +28,5 @@ def details(scorer: Scorer, id: str, deal: Record, today: int) -> dict[str, Any]
         "groups": sorted(groups, key=lambda group: -group.impact),
         "empty": list(dict.fromkeys(c.source for c in columns if c.source not in filled)),
         "base_rate": round(float(model.sample.won.mean()), 3),
-        "recommendations": scorer.recommend(id, deal, today)[:3],
+        "recommendations": scorer.adviser.recommend(deal)[:3],
     }

@@ -14,13 +14,11 @@ from numpy.typing import NDArray
 from oppscore.base import Section, UserError
 from oppscore.crm.schema import DEAL, Schema
 from oppscore.features.encoder import Encoder, Encoding, Rows
-from oppscore.features.facts import Facts
-from oppscore.features.phrases import phrasebook
+from oppscore.features.builder import fields_read
 from oppscore.scoring.drivers import Ranking, rank, sigmoid, typical_effects
 from oppscore.scoring.kernel import Kernel
 from oppscore.scoring.trees import Trees
 
-Drivers = list[dict[str, Any]]
 
 
 class Calibration(Section):
@@ -84,10 +82,6 @@ class Model:
         )
 
     @cached_property
-    def _phrasebooks(self) -> list[Callable[[Any], str]]:
-        return [phrasebook(column) for column in self.card.columns]
-
-    @cached_property
     def deal_fields(self) -> set[str]:
         """The deal's own fields that the model reads, or follows to other tables."""
         routes = [self.card.crm.route(column.table) for column in self.card.columns]
@@ -103,41 +97,39 @@ class Model:
         margins, bins = self.kernel.run(rows)
         return Ranking(*rank(margins, limit, rows.starts, rows.features, bins, *self._ranking))
 
-    def predict_with_drivers(
-        self, facts: Facts, size: int, limit: int
-    ) -> tuple[list[float], list[Drivers]]:
-        """Each deal's probability; and its positive then its negative drivers, deal after deal."""
-        ranking = self.rank(self.encoder.encode(facts, size), limit)
-        groups, books = self.encoder.groups, self._phrasebooks
-        drivers = [
-            {
-                "group": groups[group],
-                "impact": impact,
-                "reason": books[one](facts[one][deal])
-                if two < 0
-                else f"{books[one](facts[one][deal])}; {books[two](facts[two][deal])}",
-            }
-            for impact, deal, group, one, two in zip(
-                ranking.impacts.tolist(), *ranking.drivers.tolist(), strict=True
-            )
-        ]
-        bounds = ranking.bounds.tolist()
-        sides = [drivers[start:end] for start, end in pairwise(bounds)]
-        return np.clip(ranking.probabilities.round(4), 0.0001, 0.9999).tolist(), sides
-
     def check(self, schema: Schema) -> None:
-        """Refuse a config whose store would not hold what this model reads."""
-        trained = self.card.crm
-        for column in self.card.columns:
-            for join in trained.route(column.table):
-                if schema.joins.get(join.table) != join:
-                    raise UserError(
-                        f"Model {self.id} reaches the table `{join.table}` through `{join.field}`, "
-                        "and this config does not. Restore that link, or run `oppscore train`."
-                    )
-            needs_history = column.measure in ("days_in_stage", "pushes", "changes", "growth")
-            if needs_history and column.field not in schema.tracked:
-                raise UserError(
-                    f"Model {self.id} reads the history of `{column.field}`, which has no role in "
-                    "this config. Restore it under [roles], or run `oppscore train`."
-                )
+        """Refuse a config under which this model would read other values than it learnt from."""
+        trained, columns = self.card.crm, self.card.columns
+        for join in dict.fromkeys(join for c in columns for join in trained.route(c.table)):
+            if schema.joins.get(join.table) != join:
+                raise self._refusal(f"reaches the table `{join.table}` through `{join.field}`")
+            if schema.tables[join.table].many != (many := trained.tables[join.table].many):
+                raise self._refusal(f"has `many = {str(many).lower()}` for `{join.table}`")
+        for table, names in fields_read(trained, columns).items():
+            stored, currency = schema.stored(table), trained.tables[table].currency
+            for name in names:
+                source = name if table == DEAL else f"{table}.{name}"
+                if name not in stored:
+                    raise self._refusal(f"reads the field `{source}`")
+                if _reading(schema, table, name) != _reading(trained, table, name):
+                    kind = trained.tables[table].fields[name].type
+                    raise self._refusal(f"reads `{source}` with the type {kind}")
+                if name == currency != schema.tables[table].currency:
+                    raise self._refusal(f"converts money by `{source}`")
+        for column in columns:
+            if column.reads_history and column.field not in schema.tracked:
+                raise self._refusal(f"keeps the history of `{column.field}`, by its role")
+
+    def _refusal(self, need: str) -> UserError:
+        return UserError(
+            f"Model {self.id} {need}, and this config does not. Restore that, or run "
+            "`oppscore train`."
+        )
+
+
+def _reading(schema: Schema, table: str, name: str) -> str:
+    """What a field's type means for its values."""
+    kind = schema.tables[table].fields[name].type
+    if kind == "money" and not schema.currency_table(table):
+        return "number"
+    return "string" if kind in ("category", "text", "id", "link") else kind

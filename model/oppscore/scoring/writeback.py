@@ -5,23 +5,24 @@ from collections.abc import Iterable
 from io import StringIO
 from typing import Any
 
+import numpy as np
 import orjson
 
-from oppscore.scoring.scorer import Draft
+from oppscore.crm.arrays import Flags, Indexes
 from oppscore.scoring.settings import WritebackSettings
 
 MAX_REASONS_LENGTH = 255  # The longest plain text field in Salesforce.
 PARTS = ("id", "score", "grade", "trend", "reasons")
 
 
-def is_material(score: int | None, written: int | None, settings: WritebackSettings) -> bool:
-    """CRMs meter writes. Measured from the last value written, small moves still add up."""
-    if score is None or written is None:
-        return score != written
-    return abs(score - written) >= settings.min_points
+def is_material(scores: Indexes, written: Indexes, settings: WritebackSettings) -> Flags:
+    """CRMs meter writes. Measured from the last value written, small moves still add up.
+    No score is -1."""
+    either_none = (scores < 0) | (written < 0)
+    return np.where(either_none, scores != written, abs(scores - written) >= settings.min_points)
 
 
-def flat(score: Draft, settings: WritebackSettings) -> dict[str, Any]:
+def flat(score: dict[str, Any], settings: WritebackSettings) -> dict[str, Any]:
     values = (
         score["opportunity_id"],
         score["score"],
@@ -32,7 +33,7 @@ def flat(score: Draft, settings: WritebackSettings) -> dict[str, Any]:
     return dict(zip(_names(settings), values, strict=True))
 
 
-def message(score: Draft, settings: WritebackSettings) -> bytes:
+def message(score: dict[str, Any], settings: WritebackSettings) -> bytes:
     record = flat(score, settings)
     if not settings.envelope:
         return orjson.dumps(record)
@@ -47,7 +48,7 @@ def csv_header(settings: WritebackSettings) -> bytes:
     return _csv([_names(settings)])
 
 
-def csv_rows(scores: Iterable[Draft], settings: WritebackSettings) -> bytes:
+def csv_rows(scores: Iterable[dict[str, Any]], settings: WritebackSettings) -> bytes:
     return _csv(flat(score, settings).values() for score in scores)
 
 
@@ -67,7 +68,7 @@ def _names(settings: WritebackSettings) -> list[str]:
     return [names.get(part, part) for part in PARTS]
 
 
-def _reasons(score: Draft) -> str | None:
+def _reasons(score: dict[str, Any]) -> str | None:
     """As many drivers as fit, largest first."""
     text = ""
     for driver in sorted(score["positive"] + score["negative"], key=lambda d: -abs(d["impact"])):

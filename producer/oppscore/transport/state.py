@@ -1,51 +1,67 @@
 """Records as the compacted state topics hold them: deals by id, the rest by entity and id."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
-from itertools import chain, repeat
+from itertools import chain
 
 import orjson
 
+from oppscore.crm import records
+from oppscore.crm.arrays import Packed
 from oppscore.crm.schema import DEAL, Schema
-from oppscore.crm.store import Store
+from oppscore.crm.state import State
 from oppscore.transport.client import Offsets, Partition, RecordBatch
 from oppscore.transport.cluster import Cluster
 from oppscore.transport.topics import Topics
 
-State = tuple[str, str, bytes | None]  # An entity, an id, and the record; None removes it.
+Stored = tuple[list[str], list[bytes | None]]  # Ids, and their records; None removes one.
+
+# No record has the empty id. Its tombstone gives a quiet partition a reason to be compacted.
+NUDGE = ""
 
 
 def related_key(entity: str, id: str) -> str:
     return orjson.dumps((entity, id)).decode()
 
 
-def states(batch: RecordBatch, topics: Topics, schema: Schema) -> Iterator[State]:
-    """Records of a table that has left the config are passed over."""
-    keys: list[bytes] = batch.keys()  # type: ignore[assignment]  # Compacted topics demand a key.
-    if batch.topic != topics.related.name:
-        return zip(repeat(DEAL), map(bytes.decode, keys), batch.values)
-    named = zip(map(orjson.loads, keys), batch.values, strict=True)
-    return ((entity, id, state) for (entity, id), state in named if entity in schema.tables)
+def retired_key(entity: str, id: str) -> str:
+    return id if entity == DEAL and not id.startswith('["') else related_key(entity, id)
 
 
-def load_store(cluster: Cluster, schema: Schema, *, retired: bool = False) -> Store:
-    """The stream's state at one moment. `retired` adds the closed deals that have left memory."""
-    topics, store = cluster.topics, Store(schema)
-    wanted = [topics.deals, topics.related, *([topics.outcomes] if retired else [])]
-    cluster.prepare(*wanted)
-    outcomes: dict[str, bytes | None] = {}
+def stored_records(batch: RecordBatch, topics: Topics) -> dict[str, Stored]:
+    """By entity."""
+    keys: list[str] = list(map(bytes.decode, batch.keys()))  # type: ignore[arg-type]  # Compacted.
+    if batch.topic == topics.deals.name and NUDGE not in keys:
+        return {DEAL: (keys, batch.values)}
+    found: dict[str, Stored] = defaultdict(lambda: ([], []))
+    for key, record in zip(keys, batch.values, strict=True):
+        is_pair = batch.topic != topics.deals.name and key.startswith('["')
+        entity, id = orjson.loads(key) if is_pair else (DEAL, key)
+        if id != NUDGE:
+            found[entity][0].append(id)
+            found[entity][1].append(record)
+    return found
+
+
+def load_state(cluster: Cluster, schema: Schema) -> State:
+    """The stream's state at one moment, with the records that have retired. Those of a table that
+    has left the config are passed over."""
+    topics, state = cluster.topics, State(schema, keep_past=False)
+    cluster.prepare(*(wanted := (topics.deals, topics.related, topics.outcomes)))
+    retired: dict[str, dict[str, bytes | None]] = defaultdict(dict)
     for batch in chain.from_iterable(_up_to_a_cut(cluster, cluster.partitions(*wanted))):
-        if batch.topic == topics.outcomes.name:
-            outcomes.update((id, state) for _, id, state in states(batch, topics, schema))
-        else:
-            for state in states(batch, topics, schema):
-                store.put(*state)
-    for id, outcome in outcomes.items():
-        if outcome is not None and id not in store.states[DEAL]:
-            store.put(DEAL, id, outcome)
-    return store
+        for entity, (ids, stored) in stored_records(batch, topics).items():
+            if entity in schema.tables and batch.topic == topics.outcomes.name:
+                retired[entity].update(zip(ids, stored, strict=True))
+            elif entity in schema.tables:
+                records.restore(state, entity, ids, stored)
+    for entity, newest in retired.items():
+        kept = {id: record for id, record in newest.items() if record is not None}
+        records.add(state, entity, Packed.of_strings(list(kept)), Packed.of_bytes([*kept.values()]))
+    return state
 
 
 def _up_to_a_cut(cluster: Cluster, partitions: list[Partition]) -> Iterator[list[RecordBatch]]:

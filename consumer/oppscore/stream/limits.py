@@ -1,0 +1,51 @@
+"""No record may outgrow the state topics."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from oppscore.crm import records
+from oppscore.crm.arrays import Indexes, distinct
+from oppscore.crm.changes import Changes
+from oppscore.crm.records import MAX_RECORD_BYTES
+from oppscore.crm.state import State
+
+# A record at the limit still takes small events, such as its win, up to this much more.
+SMALL_BYTES, RESERVE_BYTES = 512, 48 << 10
+
+TOO_LARGE = f"The record would pass the limit of {MAX_RECORD_BYTES:,} bytes."
+
+
+def oversized(state: State, changes: Changes, rows: Indexes, stored: Indexes) -> list[int]:
+    """The runs to refuse. For each run, `rows` has its record's row and `stored` its size."""
+    sizes = records.encode(changes).sizes
+    if stored.max() + sizes.sum() <= MAX_RECORD_BYTES:
+        return []
+    limits = MAX_RECORD_BYTES + RESERVE_BYTES * (sizes <= SMALL_BYTES)
+    at_most = stored + np.bincount(rows, sizes)[rows]
+    return [
+        run
+        for row in distinct(rows[at_most > limits])
+        for run in _refused(state, changes, row, np.flatnonzero(rows == row), limits)
+    ]
+
+
+def _refused(state: State, changes: Changes, row: int, runs: Indexes, limits: Indexes) -> Sequence[int]:
+    """Try one record's events aside: all together, and failing that one at a time."""
+    record = state.tables[changes.fields.entity].extract(np.array([row]))
+
+    def after(runs: Indexes) -> Changes | None:
+        trial = State(state.schema, keep_past=False).tables[changes.fields.entity]
+        for some in (record, changes.take(runs)):
+            trial.apply(some, rows := trial.ids.add(some.ids))
+        grown = trial.extract(rows[:1])
+        before, size = (records.encode(it).sizes[0] for it in (record, grown))
+        return grown if size <= max(limits[runs].min(), before) else None
+
+    refused = []
+    for run in () if after(runs) else runs:
+        if grown := after(np.array([run])):
+            record = grown
+        else:
+            refused.append(int(run))
+    return refused

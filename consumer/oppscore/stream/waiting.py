@@ -1,0 +1,57 @@
+"""Deals that wait to be rescored, and what each waits for."""
+
+import numpy as np
+
+from oppscore.crm.arrays import Indexes, grow
+
+# A reason is SWEEP, or above it a related table's: see `related`.
+NOT_WAITING, SWEEP = range(2)
+
+
+def related(table: int, *, arrived: bool) -> int:
+    """A record of the table with this number changed. If it `arrived`, it was not known before."""
+    return 2 + 2 * table + arrived
+
+
+class Waiting:
+    """A stack, so that a small account's change waits behind neither a large one's nor a sweep."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._reasons = np.zeros(0, np.int16)  # By row.
+        self._stack: list[Indexes] = []  # It may also list rows that have since been taken.
+        self._listed = 0
+
+    def push(self, rows: Indexes, reason: int) -> None:
+        """`rows` has each once. A sweep goes to the bottom, and leaves other reasons standing."""
+        grow(self._reasons, int(rows.max(initial=-1)) + 1)
+        new = rows[self._reasons[rows] == NOT_WAITING]
+        rows = new if reason == SWEEP else rows
+        if len(rows):
+            self._reasons[rows] = reason
+            self._stack.insert(0 if reason == SWEEP else len(self._stack), rows)
+            self.size, self._listed = self.size + len(new), self._listed + len(rows)
+        if self._listed > 4 * self.size + 1000:
+            self._stack, self._listed = [np.flatnonzero(self._reasons)], self.size
+
+    def take(self, rows: Indexes) -> Indexes:
+        """Remove these rows, and give the reason of each."""
+        grow(self._reasons, int(rows.max(initial=-1)) + 1)
+        reasons = self._reasons[rows].astype(np.int64)
+        self._reasons[rows] = NOT_WAITING
+        self.size -= int(np.count_nonzero(reasons))
+        return reasons
+
+    def pop(self, most: int) -> tuple[Indexes, Indexes]:
+        """Remove some of the newest: their rows, and their reasons."""
+        found = [np.zeros((2, 0), np.int64)]
+        while most and self.size:
+            rows = self._stack.pop()
+            if len(rows) > most:
+                self._stack.append(rows[most:])
+            self._listed -= len(rows := rows[:most])
+            rows = rows[self._reasons[rows] != NOT_WAITING]
+            found.append(np.array([rows, self.take(rows)]))
+            most -= len(rows)
+        rows, reasons = np.concatenate(found, axis=1)
+        return rows, reasons
