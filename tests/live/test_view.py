@@ -6,7 +6,7 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from oppscore.cli.board import Board
-from oppscore.cli.figures import figure
+from oppscore.cli.figures import abbreviated
 from oppscore.cli.live import line, render, show
 from oppscore.scoring.score import Score
 
@@ -106,4 +106,4 @@ def test_a_terminal_gets_the_board_and_a_pipe_gets_lines():
 
 def test_figures_have_three_digits_at_most():
     numbers = (None, 0, 950, 999.7, 48_210, -1_250_000, 999_999_999)
-    assert list(map(figure, numbers)) == ["", "0", "950", "1k", "48.2k", "-1.25M", "1B"]
+    assert list(map(abbreviated, numbers)) == ["", "0", "950", "1k", "48.2k", "-1.25M", "1B"]

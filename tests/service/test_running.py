@@ -157,6 +157,8 @@ def test_expired_input_is_reported_and_added_partitions_are_refused(cluster, set
 
         names = [topic.name for topic in cluster.topics]
         admin.create_partitions(dict.fromkeys(names, 6))
-        eventually(lambda: {it.partitions for it in cluster.admin.layouts(names).values()} == {6})
+        eventually(
+            lambda: {it.partitions for it in cluster.admin.descriptions(names).values()} == {6}
+        )
     with pytest.raises(UserError, match="Partitions were added"):
         drain(setup)
