@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from oppscore.base import UserError
 from oppscore.crm.schema import Schema
-from oppscore.exports.dates import moment
-from oppscore.exports.numbers import figure
+from oppscore.exports.dates import parse_date
+from oppscore.exports.numbers import parse_number
 from oppscore.exports.tables import file_events
 from tests.exports.deals import column, save, schema
 
@@ -142,12 +142,16 @@ def test_labels_and_ids_are_spelt_as_events_spell_them(tmp_path, type, cells, va
 @given(st.integers(-(10**13), 10**13))
 def test_any_amount_survives_either_spelling(cents):
     english = f"{cents / 100:,.2f}"
-    assert figure(english) == (cents / 100, None, None)
-    assert figure(english.translate(str.maketrans(",.", ".,")) + " €") == (None, cents / 100, "EUR")
+    assert parse_number(english) == (cents / 100, None, None)
+    assert parse_number(english.translate(str.maketrans(",.", ".,")) + " €") == (
+        None,
+        cents / 100,
+        "EUR",
+    )
 
 
 @given(st.datetimes(datetime.fromisoformat("1969-01-01"), datetime.fromisoformat("2068-01-01")))
 def test_any_time_survives_either_order(at):
     clock = at.time().replace(microsecond=0)
-    assert moment(f"{at:%m/%d/%y %I:%M:%S %p}")[1:] == (at.date(), clock)
-    assert moment(f"{at:%d.%m.%Y %H:%M:%S}")[::2] == (at.date(), clock)
+    assert parse_date(f"{at:%m/%d/%y %I:%M:%S %p}")[1:] == (at.date(), clock)
+    assert parse_date(f"{at:%d.%m.%Y %H:%M:%S}")[::2] == (at.date(), clock)

@@ -7,8 +7,8 @@ from oppscore.base import UserError
 from oppscore.crm.events import UNDATED
 from oppscore.crm.intake import Intake
 from oppscore.exports.lines import line_events
-from oppscore.exports.tables import export_events, file_events, frame_events
-from tests.exports.deals import CLEAN, EXPECTED, save, schema
+from oppscore.exports.tables import export_events, file_events, frame_changes
+from tests.exports.deals import CLEAN, EXPECTED, FIELDS, save, schema
 
 EVENT = '{"entity":"opportunity","id":"D-1","op":"patch","time":"2026-01-05T00:00:00Z","fields":%s}'
 
@@ -82,7 +82,9 @@ def test_rows_are_not_numbered_where_line_items_point_at_deals(tmp_path):
 
 def test_a_dataframe_reads_like_its_file(tmp_path):
     frame = pd.read_csv(save(tmp_path, CLEAN), parse_dates=["Close Date"], index_col="Id")
-    assert [event.fields for event in frame_events(schema(), frame)] == EXPECTED
+    assert [
+        dict.fromkeys(FIELDS) | event.fields for event in frame_changes(schema(), frame).events()
+    ] == EXPECTED
 
 
 def test_an_undated_deal_follows_its_history(tmp_path):

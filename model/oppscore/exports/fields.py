@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime
 from itertools import chain
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from oppscore.base import UserError
 from oppscore.crm.categorical import Categorical, Indices
@@ -14,6 +14,7 @@ from oppscore.crm.events import UNDATED, BadEventError, Event
 from oppscore.crm.files import Dialect
 from oppscore.crm.intake import Intake
 from oppscore.crm.schema import DEAL, Field, Schema
+from oppscore.crm.values import seconds
 from oppscore.exports.cells import CellReader
 from oppscore.exports.sheet import CellError, Sheet, slug
 
@@ -24,19 +25,10 @@ def spellings(fields: Mapping[str, Field]) -> dict[str, tuple[str, ...]]:
     return {name: (field.column or name, name) for name, field in fields.items()}
 
 
-def structural(schema: Schema, entity: str) -> set[str]:
-    """The fields that oppscore reads for itself."""
-    table = schema.tables[entity]
-    names = [table.id, table.modified, table.currency, table.deleted]
-    if entity == DEAL:
-        names += [*schema.outcome.won, *schema.outcome.lost, *(name for _, name in schema.roles)]
-    return set(filter(None, names))
-
-
 def depended_on(schema: Schema, entity: str) -> set[str]:
-    """Those, the links and the features."""
-    fields = schema.tables[entity].fields
-    return structural(schema, entity) | {n for n, f in fields.items() if f.to or not f.exclude}
+    """The fields that oppscore reads for itself, the links and the features."""
+    own, fields = schema.structural(entity), schema.stored(entity)
+    return {name for name, field in fields.items() if name in own or field.to or not field.exclude}
 
 
 def read_fields(
@@ -71,8 +63,10 @@ def read_fields(
             list(map(normalize, sheet.columns[header].values, column.values)), column.codes
         )
 
-    columns = {}
+    columns, stored = {}, schema.stored(entity)
     for name, header in headers.items():
+        if name not in stored:
+            continue
         # A column that nothing reads is not worth refusing a file for.
         with suppress(*(() if name in vital else (UserError,))):
             columns[name] = read(name, header)
@@ -95,11 +89,9 @@ def required(sheet: Sheet, header: str, column: Categorical, what: str) -> Categ
     return column
 
 
-def times(column: Categorical) -> Categorical:
-    """A date column, whose values are days or UTC times, as datetimes."""
-    parse = datetime.fromisoformat
-    values = [iso and parse(iso if len(iso) > 10 else f"{iso}T00Z") for iso in column.values]
-    return Categorical(values, column.codes)
+def times(column: Categorical) -> NDArray[np.float64]:
+    """A date column in seconds, with NaN for empty."""
+    return np.array([iso and seconds(iso) for iso in column.values], float)[column.codes]
 
 
 def rows_of(

@@ -1,32 +1,28 @@
-"""History as patches: from a table of past states, a table of changes, or a file of events."""
+"""History as patches: from a table of past states, or a table of changes."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from datetime import datetime
-from operator import attrgetter
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from oppscore.base import UserError
-from oppscore.crm.categorical import Categorical
-from oppscore.crm.events import Event
+from oppscore.crm.categorical import Categorical, Indices
+from oppscore.crm.cells import PATCH
 from oppscore.crm.files import Dialect, History
 from oppscore.crm.ids import long_salesforce_id
 from oppscore.crm.schema import DEAL, FieldType, Schema
 from oppscore.exports.cells import CellReader
-from oppscore.exports.fields import read_fields, required, rows_of, spellings, times
+from oppscore.exports.fields import read_fields, required, spellings, times
 from oppscore.exports.formats import open_sheet
-from oppscore.exports.lines import line_events
+from oppscore.exports.rows import Rows
 from oppscore.exports.sheet import Sheet, slug
 
+Seconds = NDArray[np.float64]
 
-def history_events(
-    schema: Schema, history: History, opened: Mapping[str, datetime | None]
-) -> Iterator[Event]:
-    """`opened` dates what a field held before its first change."""
-    if history.holds_events:
-        yield from line_events(schema, history.file)
-        return
+
+def history_rows(schema: Schema, history: History, deals: Rows | None) -> list[Rows]:
+    """Each part is in order of time. `deals` date what a field held before its first change."""
     named = [history.deal, history.time, history.field, history.old, history.new]
     wanted = [*filter(None, named), *history.columns.values()]
     sheet = open_sheet(history.file, history.dialect, wanted)
@@ -38,16 +34,15 @@ def history_events(
     assert time is not None
     if field and new:
         ids, at, dialect = _keys(schema, sheet, deal, time, history.dialect, {})
-        changes = _Changes(schema, sheet, dialect, ids, at)
-        yield from changes.events(field, old, new, opened)
-    else:
-        chosen = {name: headers[column] for name, column in history.columns.items()}
-        yield from _states(schema, sheet, deal, time, history.dialect, chosen)
+        opened = _opened(schema, deals, ids)
+        return list(_FieldChanges(schema, sheet, dialect, ids, at, opened).rows(field, old, new))
+    chosen = {name: headers[column] for name, column in history.columns.items()}
+    return [_states(schema, sheet, deal, time, history.dialect, chosen)]
 
 
 def _keys(
     schema: Schema, sheet: Sheet, deal: str, time: str, dialect: Dialect, others: dict[str, str]
-) -> tuple[Categorical, Categorical, Dialect]:
+) -> tuple[Categorical, Seconds, Dialect]:
     """Each row's deal and time, and the dialect with the date order that the file shows."""
     types: dict[str, FieldType] = {h: schema.deal.fields[name].type for name, h in others.items()}
     reader = CellReader(sheet, types | {deal: "id", time: "date"}, dialect, None)
@@ -59,7 +54,7 @@ def _keys(
 
 def _states(
     schema: Schema, sheet: Sheet, deal: str, time: str, dialect: Dialect, headers: dict[str, str]
-) -> Iterator[Event]:
+) -> Rows:
     own = (schema.deal.id, schema.deal.modified, schema.roles.created)
     shared = {name: f for name, f in schema.deal.fields.items() if name not in own}
     if stray := headers.keys() - schema.deal.fields.keys():
@@ -70,64 +65,62 @@ def _states(
         raise UserError(f"{sheet.source} has none of a deal's fields. Set history.columns.")
     ids, at, dialect = _keys(schema, sheet, deal, time, dialect, headers)
     columns = read_fields(schema, DEAL, sheet, headers, dialect)
-    order = _chronological(at)
-    ordered = [Categorical(c.values, c.codes[order]) for c in (*columns.values(), ids, at)]
-    for row in rows_of(ordered):
-        fields = dict(zip(columns, row, strict=False))
-        yield Event(entity=DEAL, id=row[-2], op="patch", time=row[-1], fields=fields)
+    return _patches(ids, at, columns).take(_chronological(at))
 
 
-def _chronological(at: Categorical) -> np.ndarray:
+def _patches(ids: Categorical, at: Seconds, columns: Mapping[str, Categorical]) -> Rows:
+    return Rows(DEAL, ids, np.full(len(at), PATCH), at, columns)
+
+
+def _chronological(at: Seconds) -> Indices:
     """Rows by time. A file that lists the newest first is taken to do so within one time too."""
-    seconds = np.array([moment.timestamp() for moment in at.values])[at.codes]
-    steps = np.diff(seconds)
+    steps = np.diff(at)
     if (steps < 0).any() and (steps <= 0).all():
-        return np.arange(len(seconds))[::-1]
-    return np.argsort(seconds, kind="stable")
+        return np.arange(len(at))[::-1]
+    return np.argsort(at, kind="stable")
 
 
-class _Changes:
+def _opened(schema: Schema, deals: Rows | None, ids: Categorical) -> Seconds:
+    """When each row's deal was created, or NaN."""
+    if deals is None or schema.roles.created not in deals.columns:
+        return np.full(len(ids.codes), np.nan)
+    created = times(deals.columns[schema.roles.created])
+    by_id = dict(zip(deals.ids.cells(), created.tolist(), strict=True))
+    return np.array(list(map(by_id.get, ids.values)), float)[ids.codes]
+
+
+@dataclass(frozen=True)
+class _FieldChanges:
     """A row for each change of one field, as in Salesforce's OpportunityFieldHistory."""
 
-    def __init__(
-        self, schema: Schema, sheet: Sheet, dialect: Dialect, ids: Categorical, at: Categorical
-    ) -> None:
-        self._schema, self._sheet, self._dialect = schema, sheet, dialect
-        self._ids, self._at = ids, at
+    schema: Schema
+    sheet: Sheet
+    dialect: Dialect
+    ids: Categorical
+    at: Seconds
+    opened: Seconds
 
-    def events(
-        self,
-        field: str,
-        old: str | None,
-        new: str,
-        opened: Mapping[str, datetime | None],
-    ) -> list[Event]:
-        events, changed = [], self._sheet.columns[field].map(slug)
-        for name, options in spellings(self._schema.deal.fields).items():
-            rows = changed.where(set(map(slug, options)).__contains__)
-            if not rows.any():
+    def rows(self, field: str, old: str | None, new: str) -> Iterator[Rows]:
+        changed = self.sheet.columns[field].map(slug)
+        for name, options in spellings(self.schema.stored(DEAL)).items():
+            own = changed.where(set(map(slug, options)).__contains__)
+            if not own.any():
                 continue
-            ids, at = self._ids.only(rows), self._at.only(rows)
-            after = self._values(name, new, rows)
-            before = self._values(name, old, rows) if old else None
-            seen = set()
-            for row in _chronological(at).tolist():
-                id, time = ids.values[ids.codes[row]], at.values[at.codes[row]]
-                start = opened.get(id)
-                if before and id not in seen and start and start < time:
-                    events.append(_patch(id, start, name, before[row]))
-                seen.add(id)
-                events.append(_patch(id, time, name, after[row]))
-        return sorted(events, key=attrgetter("time"))
+            ids, at, opened = self.ids[own], self.at[own], self.opened[own]
+            order = _chronological(at)
+            after = _patches(ids, at, {name: self._values(name, new, own)}).take(order)
+            if old:
+                deals = Categorical.of(after.ids.cells()).codes
+                firsts = order[np.unique(deals, return_index=True)[1]]
+                firsts = firsts[opened[firsts] < at[firsts]]
+                before = _patches(ids, opened, {name: self._values(name, old, own)})
+                yield before.take(firsts[np.argsort(opened[firsts], kind="stable")])
+            yield after
 
-    def _values(self, name: str, header: str, rows: np.ndarray) -> list[object]:
-        sheet = self._sheet
+    def _values(self, name: str, header: str, rows: NDArray[np.bool_]) -> Categorical:
+        sheet = self.sheet
         part = replace(
             sheet, columns={header: sheet.columns[header].only(rows)}, rows=sheet.rows[rows]
         )
-        read = read_fields(self._schema, DEAL, part, {name: header}, self._dialect)
-        return read[name].cells() if read else [None] * len(part)
-
-
-def _patch(id: str, time: datetime, name: str, value: object) -> Event:
-    return Event(entity=DEAL, id=id, op="patch", time=time, fields={name: value})
+        read = read_fields(self.schema, DEAL, part, {name: header}, self.dialect)
+        return read[name] if read else Categorical([None], np.zeros(len(part), int))
