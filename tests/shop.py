@@ -7,14 +7,15 @@ import numpy as np
 import orjson
 import xgboost
 
+from oppscore.crm.cells import DATE, spelt
 from oppscore.crm.events import Event
 from oppscore.crm.intake import Intake
 from oppscore.crm.schema import DEAL, Schema
-from oppscore.crm.store import Store
+from oppscore.crm.state import State
 from oppscore.crm.values import day_of
+from oppscore.features.builder import Deals, features
 from oppscore.features.columns import offered_columns
 from oppscore.features.encoder import Encoder
-from oppscore.features.facts import Batch
 from oppscore.scoring.model import Card, Model, Sample
 from oppscore.scoring.settings import ScoringSettings, WritebackSettings
 from oppscore.stream.processor import Processor
@@ -85,16 +86,27 @@ def event(op, id, day=0, entity=DEAL, into=None, **fields):
     )
 
 
-def store_of(*events):
-    store = Store(SCHEMA)
-    store.apply_all(events)
-    return store
+def state_of(*events, schema=SCHEMA, keep_past=True):
+    state = State(schema, keep_past=keep_past)
+    state.apply_all(events)
+    return state
 
 
-def facts_of(store, id, now=NOW):
-    columns = offered_columns(SCHEMA)
-    facts = Batch(SCHEMA, store, [id], [store.get(DEAL, id)], day_of(now)).facts(columns)
-    return {column.name: value for column, (value,) in zip(columns, facts, strict=True)}
+def features_of(state, id, now=NOW, before=np.inf):
+    """A deal's features by name, with None for unknown."""
+    columns = offered_columns(state.schema)
+    deals = Deals.of(state, state.deals.find([id]), day_of(now), before)
+    found = (values.tolist()[0] for values in features(state, deals, columns))
+    return {c.name: v if v == v else None for c, v in zip(columns, found, strict=True)}
+
+
+def record_of(state, id, entity=DEAL):
+    """A record's fields that hold something, as an event would spell them."""
+    table = state.tables[entity]
+    record, fields = table.read(table.find([id]), table.fields.names), table.fields
+    values = {name: record.column(name).tolist()[0] for name in fields.names}
+    dates = {name for name, field in fields.fields.items() if field.type == "date"}
+    return {n: spelt(v, DATE) if n in dates else v for n, v in values.items() if v is not None}
 
 
 @cache
@@ -124,13 +136,11 @@ def model(seed=0):
         good = demo + referral + growing + signed + discount / 10 + staff / 500 + quantity / 5
         margins.append(good - age / 40 - 3.5)
     won = random.logistic(margins) > 0
-    store, columns = store_of(*events), offered_columns(SCHEMA)
-    ids = list(store.states[DEAL])
-    facts = Batch(SCHEMA, store, ids, [store.get(DEAL, id) for id in ids], day_of(NOW)).facts(
-        columns
-    )
-    encoder = Encoder.fit(columns, facts, buckets=64)
-    rows = encoder.encode(facts, size)
+    state, columns = state_of(*events), offered_columns(SCHEMA)
+    deals = Deals.of(state, state.deals.find(list(map(str, range(size)))), day_of(NOW))
+    values = features(state, deals, columns)
+    encoder = Encoder.fit(columns, values, buckets=64)
+    rows = encoder.encode(values, size)
     copies = rows.take(np.tile(np.arange(size), 3))
     kept = random.random((copies.size, len(columns))) > 0.2
     copies = copies.keep(kept[copies.owners, encoder.column_of[copies.features]])

@@ -1,24 +1,26 @@
 """oppscore from Python: load a model, then score and explain deals."""
 
+import warnings
 from collections.abc import Mapping
-from datetime import UTC, date, datetime
+from datetime import date, datetime
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
+import orjson
 import pandas as pd
 
+from oppscore.app.scoring import Scoring, Selection
 from oppscore.base import UserError
 from oppscore.config import Config, load_config
+from oppscore.crm.changes import Changes
 from oppscore.crm.schema import DEAL
-from oppscore.crm.store import Store
-from oppscore.crm.values import utc
-from oppscore.exports.tables import export_events, frame_events
+from oppscore.exports.tables import frame_changes
 from oppscore.scoring.model import Model
 from oppscore.scoring.registry import Registry
 from oppscore.scoring.score import Explanation, Score
-from oppscore.stream.offline import Deal, Offline
 
 __all__ = ["Explanation", "Oppscore", "Score", "UserError", "load"]
 
@@ -32,8 +34,7 @@ def load(config: str | PathLike[str] = "oppscore.toml", model: str | None = None
 class Oppscore:
     def __init__(self, config: Config, model: Model) -> None:
         self._config, self._model = config, model
-        self._offline = Offline(Store(config), model, config.scoring)
-        self._offline.store.apply_all(export_events(config))
+        self._scoring = Scoring.of_exports(config, model, warnings.warn)
 
     @property
     def model(self) -> str:
@@ -46,11 +47,14 @@ class Oppscore:
     def score(self, deals: Any, as_of: datetime | None = None) -> Any:
         """A `Score` for a deal's fields or its id; for a DataFrame, a row for each row."""
         if not isinstance(deals, pd.DataFrame):
-            return Score(**next(self._offline.scores([self._deal(deals)], _clock(as_of))))
-        scores = self._offline.scores(self._rows(deals), _clock(as_of))
-        return pd.DataFrame(scores, index=deals.index).drop(
-            columns=["change", "cause"], errors="ignore"
-        )
+            return Score.model_validate_json(
+                next(self._scoring.scores(self._deal(deals, as_of)))[0]
+            )
+        batches = self._scoring.scores(self._rows(deals, as_of))
+        frame = pd.DataFrame(map(orjson.loads, chain.from_iterable(batches)), index=deals.index)
+        if len(frame):
+            frame["as_of"] = pd.Timestamp(frame["as_of"].iloc[0])
+        return frame.drop(columns=["change", "cause"], errors="ignore")
 
     @overload
     def explain(
@@ -67,34 +71,35 @@ class Oppscore:
         self, deals: Any, as_of: datetime | None = None, what_if: Mapping[str, Any] = {}
     ) -> Any:
         """An `Explanation` for a deal's fields or its id; for a DataFrame, one for each row."""
-        now = _clock(as_of)
-        if isinstance(deals, pd.DataFrame):
-            return [self._offline.explain(deal, now, what_if) for deal in self._rows(deals)]
-        return self._offline.explain(self._deal(deals), now, what_if)
+        if not isinstance(deals, pd.DataFrame):
+            return self._scoring.explain(self._deal(deals, as_of), what_if)
+        rows = self._rows(deals, as_of)
+        return [self._scoring.explain(rows[n : n + 1], what_if) for n in range(len(deals))]
 
-    def _rows(self, frame: pd.DataFrame) -> list[Deal]:
-        rows = frame_events(self._config, frame, self._model.deal_fields) if len(frame) else ()
-        # Every row gets an answer, also one that is marked as deleted.
-        deals = [self._offline.given(row.model_copy(update={"op": "upsert"})) for row in rows]
-        if len(deals) != len(frame):
+    def _rows(self, frame: pd.DataFrame, as_of: datetime | None) -> Selection:
+        rows = Changes.of_events(self._scoring.state.deals.fields, [])
+        if len(frame):
+            # Every row gets an answer, also one that is marked as deleted.
+            tables = self._config.tables | {
+                DEAL: self._config.deal.model_copy(update={"deleted": None})
+            }
+            config = self._config.model_copy(update={"tables": tables})
+            rows = frame_changes(config, frame, self._model.deal_fields)
+        if rows.size != len(frame):
             raise UserError("The DataFrame has rows with no values. Drop them: dropna(how='all').")
-        return deals
+        return self._scoring.given(rows, as_of)
 
-    def _deal(self, deal: Mapping[str, Any] | str) -> Deal:
+    def _deal(self, deal: Mapping[str, Any] | str, as_of: datetime | None) -> Selection:
         if isinstance(deal, str):
-            return self._offline.stored(deal)
-        row = self._offline.normalize(
-            DEAL, "new", {name: _plain(value) for name, value in deal.items()}
-        )
-        if deal and self._config.deal.fields.keys().isdisjoint(row.fields or ()):
+            return self._scoring.stored(deal, as_of)
+        row = self._scoring.normalize(DEAL, "new", {name: _plain(v) for name, v in deal.items()})
+        if deal and not row.fields:
             known = ", ".join(sorted(self._model.deal_fields))
             raise UserError(f"The dict has none of the deal's fields. The model reads: {known}.")
         row.id = (row.fields or {}).get(self._config.deal.id or "") or row.id
-        return self._offline.given(row)
-
-
-def _clock(as_of: datetime | None) -> datetime:
-    return utc(as_of) if as_of else datetime.now(UTC)
+        return self._scoring.given(
+            Changes.of_events(self._scoring.state.deals.fields, [row]), as_of
+        )
 
 
 def _plain(value: Any) -> Any:

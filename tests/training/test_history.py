@@ -9,7 +9,7 @@ from oppscore.features.columns import offered_columns
 from oppscore.features.facts import Batch
 from oppscore.training.examples import examples_of
 from oppscore.training.history import read_history
-from oppscore.training.lifecycles import days, moment
+from oppscore.training.lifecycles import days, time_of
 from oppscore.training.replay import Replay
 from tests.training.cases import (
     CRM,
@@ -32,7 +32,7 @@ def test_training_and_serving_build_identical_rows():
     times, counts = np.unique(examples.table.time, return_counts=True)
     for time in times[np.argsort(counts)[-3:]]:
         that_day = examples.take(examples.table.time == time)
-        store = store_of(CRM.schema, crm_events(), until=moment(time))
+        store = store_of(CRM.schema, crm_events(), until=time_of(time))
         served = served_rows(model, store, that_day.table.ids.tolist(), int(time) - 1)
         assert served.size > 20
         for ours, theirs in zip(that_day.rows_for(model), served, strict=True):

@@ -1,7 +1,6 @@
 """`oppscore dead-letters`: see the messages that could not be applied, and send them again."""
 
 import sys
-from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
@@ -42,21 +41,15 @@ def replay(
     config: ConfigPath = DEFAULT_CONFIG,
 ) -> None:
     """Publish the dead letters that the config now accepts. The rest stay listed."""
+    from oppscore.app.operations import replay_dead_letters
     from oppscore.base import UserError
     from oppscore.config import load_config
-    from oppscore.stream.dead_letters import unsettled
-    from oppscore.stream.router import Router
-    from oppscore.transport.cluster import Cluster
 
-    loaded, now = load_config(config, bootstrap_servers), datetime.now(UTC)
-    with Cluster(loaded.kafka) as cluster:
-        letters = {letter.origin: letter for letter in unsettled(cluster)}
-        for unknown in set(origins or ()) - set(letters):
-            raise UserError(f"There is no dead letter {unknown}. See `oppscore dead-letters list`.")
-        chosen = [letters[origin] for origin in dict.fromkeys(origins or letters)]
-        faults = Router(cluster, loaded, loaded.sources).replay(chosen, max(now, as_of or now))
+    count, faults = replay_dead_letters(
+        load_config(config, bootstrap_servers), origins or (), as_of
+    )
     for origin, reason in faults.items():
         say(f"{origin}: {reason}")
-    say(f"Replayed {len(chosen) - len(faults):,} dead letters.")
+    say(f"Replayed {count:,} dead letters.")
     if faults:
         raise UserError(f"{len(faults):,} dead letters still cannot be applied, and stay listed.")

@@ -28,17 +28,19 @@ def demo(
 ) -> None:
     """Simulate a CRM, train on it, and show its scores change. It leaves nothing behind."""
     say(f"Simulating a CRM of {DEALS:,} deals, and training on its history...")
-    from oppscore.cli.live import show
-    from oppscore.cli.rehearsal import in_process, through_kafka
+    from oppscore.app.demo import in_process, through_kafka
+    from oppscore.cli.live import show, update
     from oppscore.config import load_settings
     from oppscore.simulation.crm import Simulation
 
     crm = Simulation(DEALS, now=datetime.now(UTC).replace(microsecond=0))
     count = round(RATE * seconds)
     if bootstrap_servers:
-        batches = through_kafka(crm, RATE, count, load_settings(config, bootstrap_servers).kafka)
+        batches = through_kafka(
+            crm, RATE, count, load_settings(config, bootstrap_servers).kafka, say
+        )
     else:
         batches = in_process(crm, RATE, count)
     with suppress(KeyboardInterrupt), closing(batches):
-        show(batches, "oppscore demo")
+        show(([update(*score) for score in scores] for scores in batches), "oppscore demo")
     say(_YOUR_OWN if bootstrap_servers else _THROUGH_KAFKA + "\n" + _YOUR_OWN)

@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from oppscore.cli.figures import abbreviated
-from oppscore.cli.options import DEFAULT_CONFIG, AsOf, ConfigPath, ExportedAt, Json, printable, say
+from oppscore.cli.options import (
+    DEFAULT_CONFIG,
+    ConfigPath,
+    ExportedAt,
+    Json,
+    KnownBy,
+    printable,
+    say,
+)
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -23,7 +31,7 @@ def forecast(
         str | None, typer.Option(metavar="FIELD", help="Split it, as by Owner or account.Industry.")
     ] = None,
     backtests: Annotated[int, typer.Option(min=0, help="Past horizons to test it on.")] = 6,
-    as_of: AsOf = None,
+    as_of: KnownBy = None,
     exported_at: ExportedAt = None,
     json: Json = False,
     config: ConfigPath = DEFAULT_CONFIG,
@@ -31,15 +39,13 @@ def forecast(
     """Forecast the wins and the amount that the open deals will bring within some days."""
     from rich.console import Console
 
+    from oppscore.app import training
     from oppscore.config import load_config
-    from oppscore.exports.tables import export_events
-    from oppscore.forecast.forecast import forecast
 
     settings = load_config(config)
     say("Reading the past, and testing the forecast on it...")
-    events = export_events(settings, exported_at)
-    result = forecast(
-        settings, events, settings.training, days=days, by=by, as_of=as_of, trials=backtests
+    result = training.forecast(
+        settings, exported_at, days=days, by=by, as_of=as_of, trials=backtests
     )
     if json:
         print(result.model_dump_json())
@@ -108,6 +114,10 @@ def _cautions(result: "Forecast", backtests: int, *, dated: bool) -> Iterator[st
         yield f"The data ends on {result.data_ends}, so the forecast starts there."
     if result.undated:
         yield f"Left out {result.undated:,} open deals that have no opening date."
+    if result.untold:
+        yield f"Left out {result.untold:,} deals: the data cannot tell how they stood on that day."
+    if not result.replayed and result.as_of < result.data_ends:
+        yield "The data cannot tell what the deals' fields held then, so later values stand in."
     if not result.replayed:
         yield (
             "No history shows past stages and close dates, so timing comes from a deal's age, "

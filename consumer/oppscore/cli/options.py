@@ -32,6 +32,12 @@ AsOf = Annotated[
     datetime | None,
     typer.Option(parser=parse_time, metavar="DATE", help="Set the clock. It filters nothing."),
 ]
+KnownBy = Annotated[
+    datetime | None,
+    typer.Option(
+        parser=parse_time, metavar="DATE", help="Use what was known by the end of this date."
+    ),
+]
 ExportedAt = Annotated[
     datetime | None,
     typer.Option(

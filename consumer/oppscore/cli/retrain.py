@@ -46,9 +46,9 @@ def retrain(
     job = Retraining(it, registry, snapshots, it.retrain, it.training, it.scoring, say)
 
     def run() -> None:
-        now, store = take_snapshot(it, it.kafka, it.sources, it.snapshots, as_of)
+        now, state = take_snapshot(it, it.kafka, it.sources, it.snapshots, as_of)
         say(f"Wrote {snapshots.path(now)}.")
-        result = job.run(now, store)
+        result = job.run(now, state)
         verdict = f"Model {result.candidate} is {result.action}. " if result.candidate else ""
         say(f"{verdict}{result.reason} Model {result.model} is in service.")
         if as_json:

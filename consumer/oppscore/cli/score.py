@@ -1,13 +1,12 @@
 """`oppscore score`."""
 
 import sys
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from oppscore.cli.options import DEFAULT_CONFIG, AsOf, ConfigPath, ExportedAt
+from oppscore.cli.options import DEFAULT_CONFIG, ConfigPath, ExportedAt, KnownBy, say
 
 
 def score(
@@ -17,17 +16,14 @@ def score(
     ] = None,
     drivers: Annotated[int | None, typer.Option(min=0, help="Most drivers on each side.")] = None,
     csv: Annotated[bool, typer.Option("--csv", help="Print the write-back's flat rows.")] = False,
-    as_of: AsOf = None,
+    as_of: KnownBy = None,
     exported_at: ExportedAt = None,
     config: ConfigPath = DEFAULT_CONFIG,
 ) -> None:
     """Print each deal's score and drivers, one JSON line a deal."""
-    import gc
-
     import orjson
 
-    from oppscore.cli.parallel import in_parts
-    from oppscore.cli.scoring import job
+    from oppscore.app.score_file import score_file
     from oppscore.config import load_config
     from oppscore.scoring import writeback
     from oppscore.scoring.registry import Registry
@@ -37,18 +33,12 @@ def score(
         scoring = settings.scoring.model_copy(update={"drivers": drivers})
         settings = settings.model_copy(update={"scoring": scoring})
     model = Registry(settings.registry).load()
-    gc.set_threshold(500_000)  # Scoring makes millions of small objects and no cycles.
-    scores_of, size = job(settings, model, file, as_of or datetime.now(UTC), exported_at)
-
-    def render(part: slice) -> bytes:
-        if csv:
-            return writeback.csv_rows(scores_of(part), settings.writeback)
-        lines = bytearray()
-        for score in scores_of(part):
-            lines += orjson.dumps(score, option=orjson.OPT_UTC_Z | orjson.OPT_APPEND_NEWLINE)
-        return bytes(lines)
-
+    batches, out = score_file(settings, model, file, as_of, exported_at, say), sys.stdout.buffer
     if csv:
-        sys.stdout.buffer.write(writeback.csv_header(settings.writeback))
-    sys.stdout.buffer.writelines(in_parts(render, size))
-    sys.stdout.flush()
+        out.write(writeback.csv_header(settings.writeback))
+    for scores in filter(None, batches):
+        if csv:
+            out.write(writeback.csv_rows(map(orjson.loads, scores), settings.writeback))
+        else:
+            out.write(b"\n".join([*scores, b""]))
+    out.flush()

@@ -1,7 +1,6 @@
 """`oppscore stale`: the records whose source lost a change."""
 
 import json
-from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
@@ -17,23 +16,13 @@ def stale(
     config: ConfigPath = DEFAULT_CONFIG,
 ) -> None:
     """List the deals that have a gap, as JSON lines. A fresh export mends them."""
+    from oppscore.app.operations import stale_records
     from oppscore.config import load_config
-    from oppscore.crm.records import Record
-    from oppscore.crm.schema import DEAL
-    from oppscore.transport.cluster import Cluster
-    from oppscore.transport.state import load_store
 
-    loaded, count = load_config(config, bootstrap_servers), 0
-    with Cluster(loaded.kafka) as cluster:
-        store = load_store(cluster, loaded)
-    for entity in store.states if all_tables else [DEAL]:
-        for id, state in sorted(store.states[entity].items()):
-            record = Record.load(state)
-            if record.gap:
-                since = datetime.fromtimestamp(record.gap[0], UTC)
-                print(
-                    json.dumps({"entity": entity, "id": id, "gap": f"{since:%Y-%m-%dT%H:%M:%SZ}"})
-                )
-                count += 1
+    records = stale_records(load_config(config, bootstrap_servers), all_tables=all_tables)
+    count = 0
+    for entity, id, gap in records:
+        print(json.dumps({"entity": entity, "id": id, "gap": f"{gap:%Y-%m-%dT%H:%M:%SZ}"}))
+        count += 1
     remedy = " Export them again, and run `oppscore produce --exported-at TIME`." if count else ""
     say(f"{count:,} stale records.{remedy}")

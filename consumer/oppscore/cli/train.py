@@ -18,21 +18,9 @@ def train(
     settings = load_config(config)
     with _progress() as progress:
         progress("Reading the exports")
-        from oppscore.crm.snapshots import Snapshots
-        from oppscore.exports.tables import export_events
-        from oppscore.scoring.registry import Registry
-        from oppscore.training.history import read_history
-        from oppscore.training.train import learn
+        from oppscore.app import training
 
-        registry = Registry(settings.registry)
-        snapshots = Snapshots(settings.snapshots.folder).stores(settings)
-        events = export_events(settings, exported_at)
-        past = read_history(settings, events, snapshots, seed=settings.training.seed)
-        trained = learn(past, settings.training, progress)
-        model = trained.model
-        registry.add(model, trained.report(settings.scoring.grades))
-        registry.promote(model.id, "trained by `oppscore train`")
-    result = {"model": model.id, **model.card.evidence, "report": registry.report(model.id)}
+        result = training.train(settings, exported_at, progress)
     _summarise(result)
     if json:
         print(orjson.dumps(result).decode())

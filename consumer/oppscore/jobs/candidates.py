@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
-from math import inf, isnan
+from math import inf
 from typing import NamedTuple
+
+import numpy as np
 
 from oppscore.jobs.gate import SURE
 from oppscore.scoring.model import Model
 from oppscore.training.examples import Examples, examples_of
 from oppscore.training.history import TrainingHistory
 from oppscore.training.settings import TrainingSettings
-from oppscore.training.table import Floats
+from oppscore.training.table import Floats, Indexes
 from oppscore.training.train import Trained, learn
 
 MOST_HELD_OUT = 500  # The newest deals are also those that a new model most needs to learn from.
@@ -35,11 +37,11 @@ def challenger(
     When what wins deals has changed, old deals teach the opposite of new ones, and a model of both
     knows nothing. So a shorter history is taken where it clearly does better.
     """
-    closed = _in_order_of_closing(history)
-    judged = [id for id in closed if id in fresh][::-1][: min(len(fresh) // 2, MOST_HELD_OUT)]
+    closed, wanted = _in_order_of_closing(history), set(fresh)
+    newest = closed[np.array([id in wanted for id in history.ids[closed]], bool)][::-1]
+    judged = newest[: min(len(fresh) // 2, MOST_HELD_OUT)]
     test = examples_of(history).of(judged)
-    cut = min((_closed(history, id) for id in judged), default=inf)
-    before = _between(history.without(judged), -inf, cut)
+    before = _between(history.without(judged), -inf, _closed(history)[judged].min(initial=inf))
     best = None
     for deals, window in _windows(before, settings):
         tell(f"Training on {deals:,} closed deals, with the newest {len(judged):,} held out.")
@@ -60,9 +62,9 @@ def _windows(
     closed = _in_order_of_closing(history)
     yield len(closed), history
     for count in (len(closed) // divisor for divisor in SHORTER):
-        won = sum(bool(history.lives[id].won) for id in closed[-count:])
+        won = history.lifecycles.won[closed[-count:]].sum()
         if count >= FEWEST_LEARNT and min(won, count - won) >= settings.min_outcomes:
-            start = _closed(history, closed[-count])
+            start = _closed(history)[closed[-count]]
             yield count, _between(history.without(closed[:-count]), start, inf)
 
 
@@ -82,12 +84,11 @@ def _clearly_beats(model: Model, other: Model, test: Examples) -> bool:
     return gain > SURE * error
 
 
-def _in_order_of_closing(history: TrainingHistory) -> list[str]:
-    closed = (id for id, life in history.lives.items() if life.won is not None)
-    return sorted(closed, key=lambda id: (_closed(history, id), id))
+def _in_order_of_closing(history: TrainingHistory) -> Indexes:
+    closed = np.flatnonzero(history.lifecycles.ended)
+    return closed[np.argsort(_closed(history)[closed], kind="stable")]
 
 
-def _closed(history: TrainingHistory, id: str) -> float:
+def _closed(history: TrainingHistory) -> Floats:
     """A deal with no date is taken to be the oldest."""
-    time = history.lives[id].closed
-    return -inf if isnan(time) else time
+    return np.fmax(history.lifecycles.closed, -inf)

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from datetime import datetime
-from heapq import nsmallest
 from math import sqrt
 from typing import NamedTuple
 from zlib import crc32
@@ -11,26 +10,22 @@ from zlib import crc32
 import numpy as np
 from scipy.special import entr
 
-from oppscore.crm.records import Record
-from oppscore.crm.schema import DEAL
 from oppscore.crm.snapshots import Outcome, Snapshots
-from oppscore.crm.store import Store
+from oppscore.crm.state import OPEN, State
 from oppscore.crm.values import casefold, day_of
+from oppscore.features.builder import Deals, features
 from oppscore.features.encoder import Rows
 from oppscore.jobs.snapshot import weekly
 from oppscore.scoring.model import Model
-from oppscore.scoring.scorer import Scorer, status_of
 from oppscore.scoring.settings import ScoringSettings
 from oppscore.training.metrics import Outcomes
-from oppscore.training.table import Floats
+from oppscore.training.table import Floats, Indexes
 
 # A difference between two shares is reported if it is this large, and this many standard errors.
 LARGE, CLEAR = 0.15, 3
 EXCESS = 0.05  # The same, for log loss.
 FEWEST_DEALS = 30
 MOST_DEALS = 5000  # Enough to measure a fill rate within two points.
-# These fill up as the stream gathers history, whatever the CRM does.
-_DERIVED = ("empty", "days_in_stage", "pushes", "changes", "growth")
 
 
 class WinRate(NamedTuple):
@@ -93,31 +88,34 @@ class TrackRecord(NamedTuple):
             )
 
 
-def fill_changes(model: Model, store: Store, now: datetime) -> Iterator[str]:
+def fill_changes(model: Model, state: State, now: datetime) -> Iterator[str]:
     """Fields that open deals have more or less often than the deals that the model learnt from."""
-    deals = nsmallest(MOST_DEALS, _open_deals(store), key=lambda deal: crc32(deal[0].encode()))
+    deals = _open_deals(state)
+    checksums = [crc32(id) for id in state.deals.ids.take(deals).to_bytes()]
+    deals = deals[np.argsort(checksums)[:MOST_DEALS]]
     if len(deals) < FEWEST_DEALS:
         return
-    ids, records = zip(*deals, strict=True)
-    batch = Scorer(model, store, ScoringSettings()).batch(ids, records, day_of(now))
-    columns, history = model.card.columns, _as_when_open(model)
-    rows = model.encoder.encode(batch.facts(columns), len(ids))
+    columns, learnt = model.card.columns, _as_when_open(model)
+    values = features(state, Deals.of(state, deals, day_of(now)), columns)
+    rows = model.encoder.encode(values, len(deals))
     changes = {}
     for column, then, today in zip(
-        columns, _filled(model, history), _filled(model, rows), strict=True
+        columns, _filled(model, learnt), _filled(model, rows), strict=True
     ):
-        error = sqrt(then * (1 - then) / history.size + today * (1 - today) / rows.size)
-        if column.measure not in _DERIVED and _stands_out(today - then, error):
+        error = sqrt(then * (1 - then) / learnt.size + today * (1 - today) / rows.size)
+        # These fill up as the stream gathers history, whatever the CRM does.
+        derived = column.reads_history or column.measure == "empty"
+        if not derived and _stands_out(today - then, error):
             changes[column.source] = f"{today:.0%} of open deals, and was on {then:.0%}"
     yield from (f"`{name}` is filled on {change} in training." for name, change in changes.items())
 
 
-def new_stages(model: Model, store: Store, exported: Store) -> Iterator[str]:
+def new_stages(model: Model, state: State, exported: State) -> Iterator[str]:
     """A model that does not read the stage is taken to know those of the exports' open deals."""
-    name = store.schema.roles.stage or ""
+    name = state.schema.roles.stage or ""
     learnt = [s for column in model.card.columns if column.name == name for s in column.categories]
     if known := set(map(casefold, learnt or _stages(exported, name))):
-        for stage, count in _stages(store, name).most_common():
+        for stage, count in _stages(state, name).most_common():
             if casefold(stage) not in known:
                 yield (
                     f"The stage `{stage[:80]}` is new, on {count:,} open deals. "
@@ -125,13 +123,16 @@ def new_stages(model: Model, store: Store, exported: Store) -> Iterator[str]:
                 )
 
 
-def _open_deals(store: Store) -> Iterator[tuple[str, Record]]:
-    deals = ((id, Record.load(state)) for id, state in store.states[DEAL].items())
-    return ((id, deal) for id, deal in deals if status_of(deal, store.schema) == "scored")
+def _open_deals(state: State) -> Indexes:
+    rows = state.deals.rows()
+    return rows.compress(
+        state.standing(state.deals.read(rows, state.schema.outcome.fields)) == OPEN
+    )
 
 
-def _stages(store: Store, name: str) -> Counter[str]:
-    return Counter(str(stage) for _, deal in _open_deals(store) if (stage := deal.fields.get(name)))
+def _stages(state: State, name: str) -> Counter[str]:
+    stages = state.deals.read(_open_deals(state), [name]).column(name).tolist() if name else ()
+    return Counter(filter(None, stages))
 
 
 def _as_when_open(model: Model) -> Rows:

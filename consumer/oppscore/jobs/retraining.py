@@ -3,20 +3,19 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import compress
 from typing import Any, Literal, NamedTuple
 
-from oppscore.crm.records import Record
-from oppscore.crm.schema import DEAL, Schema
+from oppscore.crm.schema import Schema
 from oppscore.crm.snapshots import Outcome, Snapshots
-from oppscore.crm.store import Store
-from oppscore.exports.tables import export_events
+from oppscore.crm.state import OPEN, State
+from oppscore.exports.tables import load_exports
 from oppscore.jobs import drift
 from oppscore.jobs.candidates import challenger, predictions
 from oppscore.jobs.gate import compare
 from oppscore.jobs.settings import RetrainSettings
 from oppscore.scoring.model import Model
 from oppscore.scoring.registry import Decision, OvertakenError, Registry
-from oppscore.scoring.scorer import status_of
 from oppscore.scoring.settings import ScoringSettings
 from oppscore.training.history import read_history
 from oppscore.training.settings import TrainingSettings
@@ -40,19 +39,18 @@ class Retraining:
     scoring: ScoringSettings
     tell: Callable[[str], None] = lambda _: None
 
-    def run(self, now: datetime, store: Store) -> Result:
-        """`store` is the state that the newest snapshot, dated `now`, was taken from."""
+    def run(self, now: datetime, state: State) -> Result:
+        """`state` is the one that the newest snapshot, dated `now`, was taken from."""
         history = self.registry.history()
         model = self.registry.load(history[-1].serving if history else None)
         model.check(self.schema)
-        exported = Store(self.schema)
-        exported.apply_all(event for event in export_events(self.schema) if event.entity == DEAL)
+        exported = load_exports(self.schema)
         fresh = self._fresh(model, history, exported)
 
         record = drift.TrackRecord.of(model, self.snapshots, fresh)
         warnings = [
-            *drift.fill_changes(model, store, now),
-            *drift.new_stages(model, store, exported),
+            *drift.fill_changes(model, state, now),
+            *drift.new_stages(model, state, exported),
             *record.surprises(self.scoring),
         ]
         for warning in warnings:
@@ -70,28 +68,28 @@ class Retraining:
             )
             return Result("waiting", reason, model.id, None, evidence)
         try:
-            return self._challenge(model, fresh, history[-1], evidence)
+            return self._challenge(model, exported, fresh, history[-1], evidence)
         except OvertakenError as error:
             return Result("waiting", str(error), self.registry.load().id, None, evidence)
 
-    def _fresh(self, model: Model, history: list[Decision], exported: Store) -> dict[str, Outcome]:
+    def _fresh(self, model: Model, history: list[Decision], exported: State) -> dict[str, Outcome]:
         """The outcomes that came after the model went into service, so that it cannot know them."""
         since = max(model.card.trained_at, *(it.at for it in history if it.action != "rejected"))
-        return {
-            id: outcome
-            for id, outcome in self.snapshots.outcomes().items()
-            if outcome.noticed > since
-            and status_of(exported.get(DEAL, id) or Record(), self.schema) not in ("won", "lost")
-        }
+        fresh = {id: it for id, it in self.snapshots.outcomes().items() if it.noticed > since}
+        deals = exported.deals.read(exported.deals.find(list(fresh)), self.schema.outcome.fields)
+        return dict(compress(fresh.items(), exported.standing(deals) <= OPEN))
 
     def _challenge(
-        self, old: Model, fresh: Collection[str], after: Decision, evidence: dict[str, Any]
+        self,
+        old: Model,
+        exported: State,
+        fresh: Collection[str],
+        after: Decision,
+        evidence: dict[str, Any],
     ) -> Result:
-        events, stores = export_events(self.schema), self.snapshots.stores(self.schema)
-        training_history = read_history(
-            self.schema, events, stores, also=old.card.columns, seed=self.training.seed
-        )
-        trained, deals, test = challenger(training_history, fresh, self.training, self.tell)
+        states = self.snapshots.states(self.schema)
+        past = read_history(exported, states, also=old.card.columns, seed=self.training.seed)
+        trained, deals, test = challenger(past, fresh, self.training, self.tell)
         new = trained.model
         verdict = compare(
             test.outcomes, predictions(old, test), predictions(new, test), self.settings.tolerance

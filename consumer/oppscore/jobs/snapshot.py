@@ -5,17 +5,15 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 from oppscore.base import UserError
-from oppscore.crm.records import Record
-from oppscore.crm.schema import DEAL, Schema
+from oppscore.crm.schema import Schema
 from oppscore.crm.snapshots import Snapshots
-from oppscore.crm.store import Store
+from oppscore.crm.state import State
 from oppscore.jobs.settings import SnapshotSettings
 from oppscore.sources.settings import Source
-from oppscore.stream.outbox import MODEL, TRAIL
 from oppscore.transport.client import OutageError
 from oppscore.transport.cluster import Cluster
 from oppscore.transport.settings import KafkaSettings
-from oppscore.transport.state import load_store
+from oppscore.transport.state import load_state
 
 
 def take_snapshot(
@@ -24,25 +22,25 @@ def take_snapshot(
     sources: Sequence[Source],
     settings: SnapshotSettings,
     as_of: datetime | None = None,
-) -> tuple[datetime, Store]:
+) -> tuple[datetime, State]:
     snapshots = Snapshots(settings.folder)
     # Reading under the lock keeps two jobs' snapshots in the order of their states.
     with snapshots.locked(), Cluster(kafka) as cluster:
         _await_scorer(cluster, [source.topic for source in sources], settings.catch_up_seconds)
-        store = load_store(cluster, schema, retired=True)
-        if not store.states[DEAL]:
+        state = load_state(cluster, schema)
+        if not len(state.deals):
             raise UserError(
                 f"{cluster.topics.deals.name} holds no deals, so there is nothing to snapshot. "
                 "Run `oppscore produce` and `oppscore consume` first."
             )
         # Dated once it is read, so that nothing in it is later than its date.
         now = as_of or datetime.now(UTC)
-        save(snapshots, store, now, settings)
-    return now, store
+        save(snapshots, state, now, settings)
+    return now, state
 
 
-def save(snapshots: Snapshots, store: Store, now: datetime, settings: SnapshotSettings) -> None:
-    snapshots.write(store, now, _last_score)
+def save(snapshots: Snapshots, state: State, now: datetime, settings: SnapshotSettings) -> None:
+    snapshots.write(state, now)
     times = snapshots.times()
     oldest = now - timedelta(days=settings.retention_days)
     kept = {each for each in (*weekly(times), *times[-settings.keep_last :]) if each > oldest}
@@ -53,12 +51,6 @@ def save(snapshots: Snapshots, store: Store, now: datetime, settings: SnapshotSe
 def weekly(times: list[datetime]) -> list[datetime]:
     """The first of each calendar week."""
     return sorted({each.isocalendar()[:2]: each for each in reversed(times)}.values())
-
-
-def _last_score(deal: Record) -> tuple[str | None, float | None]:
-    """The trail keeps a deal's last probability after it has closed."""
-    memo = deal.memo
-    return (memo[MODEL], memo[TRAIL][-1][1]) if memo and memo[TRAIL] else (None, None)
 
 
 def _await_scorer(cluster: Cluster, sources: list[str], seconds: float) -> None:

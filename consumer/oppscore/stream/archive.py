@@ -3,8 +3,6 @@
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
 
-import orjson
-
 from oppscore.base import UserError
 
 
@@ -16,7 +14,9 @@ class Archive:
         self.size = 0  # At most this many records.
         self._database = sqlite3.connect("", check_same_thread=False)
         self._database.execute("PRAGMA journal_mode = OFF")
-        self._database.execute("CREATE TABLE records (entity, id, record, PRIMARY KEY (entity, id))")
+        self._database.execute(
+            "CREATE TABLE records (entity, id, record, PRIMARY KEY (entity, id))"
+        )
 
     def put(self, entity: str, records: Iterable[tuple[str, bytes | None]]) -> None:
         """None removes a record."""

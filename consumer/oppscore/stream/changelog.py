@@ -17,7 +17,7 @@ import numpy as np
 from oppscore.crm import records
 from oppscore.crm.arrays import Flags, Indexes, Packed, grow
 from oppscore.crm.cells import DELETE, UPSERT
-from oppscore.crm.reading import DELETED, MERGED
+from oppscore.crm.reading import DELETED
 from oppscore.crm.schema import DEAL
 from oppscore.crm.state import State
 from oppscore.stream.archive import Archive
@@ -52,7 +52,9 @@ class Changelog:
         self.touch(entity, outdated)
         return rows
 
-    def restore_retired(self, entity: str, ids: Sequence[str], stored: Sequence[bytes | None]) -> None:
+    def restore_retired(
+        self, entity: str, ids: Sequence[str], stored: Sequence[bytes | None]
+    ) -> None:
         pairs = list(zip(ids, stored, strict=True))
         self._archive.put(entity, pairs)
         kept = {id: record for id, record in pairs if record is not None}
@@ -83,9 +85,9 @@ class Changelog:
         self._archive.remove_if(is_lost)
         deals = self._state.deals
         rows = deals.rows()
-        rows = rows[np.fromiter(map(is_lost, deals.ids_of(rows)), bool)]
+        rows = rows.compress(list(map(is_lost, deals.ids_of(rows))))
         self._of(DEAL)[rows] = 0
-        deals.drop(rows[deals.survivors(rows) == rows])
+        deals.drop(rows[~deals.is_merged(rows)])
         return rows
 
     def touch(self, entity: str, rows: Indexes) -> None:
@@ -100,20 +102,26 @@ class Changelog:
 
     def save(self, entity: str, rows: Indexes, ids: list[str], writes: Writes) -> None:
         """Store those of the records that have changed."""
-        table, known, unsaved = self._state.tables[entity], self._of(entity), self.unsaved(entity, rows)
+        table, known, unsaved = (
+            self._state.tables[entity],
+            self._of(entity),
+            self.unsaved(entity, rows),
+        )
         if not unsaved.any():
             return
         rows, ids = rows[unsaved], list(compress(ids, unsaved.tolist()))
         packed = records.dump(table, rows)
         pairs: list[tuple[str, bytes | None]] = list(zip(ids, packed.to_bytes(), strict=True))
         if entity == DEAL:
-            for place in np.flatnonzero(table.survivors(rows) != rows):
+            for place in np.flatnonzero(table.is_merged(rows)):
                 writes.related.append((DEAL, *pairs[place]))
                 pairs[place] = ids[place], None
             writes.deals += pairs
         else:
             writes.related += [(entity, *pair) for pair in pairs]
-        writes.retired += [(entity, ids[at], None) for at in np.flatnonzero(known["recalled"][rows])]
+        writes.retired += [
+            (entity, ids[at], None) for at in np.flatnonzero(known["recalled"][rows])
+        ]
         known[rows] = 0
         known["bytes"][rows] = packed.sizes
 

@@ -30,7 +30,9 @@ def oversized(state: State, changes: Changes, rows: Indexes, stored: Indexes) ->
     ]
 
 
-def _refused(state: State, changes: Changes, row: int, runs: Indexes, limits: Indexes) -> Sequence[int]:
+def _refused(
+    state: State, changes: Changes, row: int, runs: Indexes, limits: Indexes
+) -> Sequence[int]:
     """Try one record's events aside: all together, and failing that one at a time."""
     record = state.tables[changes.fields.entity].extract(np.array([row]))
 

@@ -11,6 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from oppscore.crm.events import Event
+from oppscore.crm.intake import MAX_DROPPED
 from oppscore.stream.processor import Processor, Results
 from oppscore.stream.router import Routed
 from oppscore.transport.client import Offsets, RecordBatch
@@ -24,6 +25,8 @@ _COUNTERS = {
     "scores": "Scores and retractions published.",
     "forwarded": "Events sent on to their owner's partition.",
     "dead_letters": "Messages that could not be applied.",
+    "future_events": "Events dated over a minute after they were sent.",
+    "dropped_values": "Values left out, since their field is undeclared or personal data.",
     "restarts": "Times that a failure made the scorer restore from its last commit.",
 }
 
@@ -37,7 +40,8 @@ class Metrics(Collector):
         self.lag: Offsets = {}
         self.state_ends: Offsets = {}
         self.processor: Processor | None = None
-        self._quiet_until = 0.0
+        self._quiet_until = self._ahead_quiet_until = 0.0
+        self._dropped: set[tuple[str, str]] = set()  # The fields that have been logged.
         self._missing: Counter[str] = Counter()
         self._freshest: dict[str, float] = {}
         self._latency = Histogram(
@@ -60,16 +64,22 @@ class Metrics(Collector):
         self.processor, self.restored, self.heartbeat = None, False, time.monotonic()
 
     def count(
-        self, inputs: list[RecordBatch], events: list[Event], routed: Routed, results: Results
+        self,
+        inputs: list[RecordBatch],
+        routed: Routed,
+        results: Results,
+        dropped: Counter[tuple[str, str]],
     ) -> None:
-        """Count a batch that has been committed."""
-        self.totals["events"] += len(events) - len(results.refused)
+        """Count a batch that has been committed, and empty `dropped`."""
+        self.totals["events"] += len(routed.events) - len(results.refused)
+        self._count_ahead(results.ahead)
+        self._count_dropped(dropped)
         self.totals["scores"] += len(results.scores)
         self.totals["forwarded"] += len(routed.forwards)
         self.totals["dead_letters"] += len(routed.dead_letters)
         self._missing.update(results.missing)
-        for table, last in {event.entity: event for event in events}.items():
-            self._freshest[table] = max(last.time.timestamp(), self._freshest.get(table, 0))
+        for table, last in results.newest.items():
+            self._freshest[table] = max(last, self._freshest.get(table, 0))
         for batch in inputs:
             self._latency.observe(max(0, time.time() - batch.message(0).timestamp))
         if routed.dead_letters and time.monotonic() > self._quiet_until:
@@ -78,6 +88,25 @@ class Metrics(Collector):
             log.warning(
                 "Dead letters so far: %d. The last, %s: %s", so_far, letter.origin, letter.reason
             )
+
+    def _count_ahead(self, events: list[Event]) -> None:
+        self.totals["future_events"] += len(events)
+        if events and time.monotonic() > self._ahead_quiet_until:
+            self._ahead_quiet_until, last = time.monotonic() + _WARNING_SECONDS, events[-1]
+            log.warning(
+                "Events dated in the future so far: %d. The last, for %s %r, is dated %s. "
+                "Check its source's clock and time zone.",
+                *(self.totals["future_events"], last.entity, last.id, last.time.isoformat()),
+            )
+
+    def _count_dropped(self, dropped: Counter[tuple[str, str]]) -> None:
+        self.totals["dropped_values"] += dropped.total()
+        for table, name in (
+            dropped.keys() - self._dropped if len(self._dropped) < MAX_DROPPED else ()
+        ):
+            self._dropped.add((table, name))
+            log.info("Not storing %s.%s: it is undeclared, or personal data.", table, name)
+        dropped.clear()
 
     def collect(self) -> Iterator[Metric]:
         for name, help in _COUNTERS.items():
@@ -95,7 +124,7 @@ class Metrics(Collector):
         help = "When the newest event that this instance applied to a table was made."
         yield _by("table", self._freshest, GaugeMetricFamily, "last_event_timestamp_seconds", help)
         if processor := self.processor:
-            held = {table: len(states) for table, states in processor.store.states.items()}
+            held = {entity: len(table) for entity, table in processor.state.tables.items()}
             yield _by("table", held, GaugeMetricFamily, "records", "Records in memory.")
             yield _by("model", {processor.model.id: 1}, GaugeMetricFamily, "model_info", "In use.")
             yield GaugeMetricFamily("oppscore_waiting", "Deals to rescore.", processor.waiting)

@@ -14,7 +14,7 @@ from oppscore.crm.notes import NOTE, NOTHING, SCORE, TOMBSTONE
 from oppscore.crm.state import State
 from oppscore.crm.values import day_of
 from oppscore.scoring import messages, writeback
-from oppscore.scoring.messages import Cache, Drafts, Pieces, cause, pieces
+from oppscore.scoring.messages import Cache, Drafts, cause, pieces
 from oppscore.scoring.settings import ScoringSettings, WritebackSettings
 from oppscore.scoring.trend import follow_trends
 from oppscore.stream import waiting
@@ -43,7 +43,9 @@ class Offered(NamedTuple):
 
 
 class Outbox:
-    def __init__(self, state: State, scoring: ScoringSettings, writeback: WritebackSettings) -> None:
+    def __init__(
+        self, state: State, scoring: ScoringSettings, writeback: WritebackSettings
+    ) -> None:
         self._deals, self._scoring, self._writeback = state.deals, scoring, writeback
         names = state.deals.fields.names
         self._edits = Cache(lambda changed: cause("edit", fields=list(compress(names, changed))))
@@ -71,7 +73,9 @@ class Outbox:
         edited |= triggers.edited & ~(by_related | new_model | new_day)
         causes[edited] = self._edits.of_flags(triggers.fields[edited])
         causes[first] = _NEW
-        moves = np.where(first | (units == 0) | (before == 0), _NULL, messages.decimals(units - before))
+        moves = np.where(
+            first | (units == 0) | (before == 0), _NULL, messages.decimals(units - before)
+        )
         scores = messages.finished(bodies, drafts.rest, now, moves, causes)
 
         said = SCORE, digests[news], today, model, units[news]
@@ -87,13 +91,15 @@ class Outbox:
         """Those of these deals, all gone, that have yet to get their tombstone."""
         notes, tombstone = self._deals.notes, np.zeros(1, NOTE)
         tombstone["published"], tombstone["day"] = TOMBSTONE, today
-        notes[rows := rows[notes["published"][rows] != TOMBSTONE]] = tombstone
+        rows = rows.compress(notes["published"][rows] != TOMBSTONE)
+        notes[rows] = tombstone
         return rows
 
     def is_past_horizon(self, rows: Indexes, today: int) -> Flags:
         notes = self._deals.notes
         quiet: Flags = today - notes["day"][rows] > self._scoring.horizon_days
-        return quiet & (notes["published"][rows] != NOTHING)
+        quiet &= notes["published"][rows] != NOTHING
+        return quiet
 
     def _write_back(self, notes: NDArray[np.void], drafts: Drafts, scores: list[bytes]) -> Messages:
         points = np.where(drafts.probabilities > 0, messages.points(drafts.probabilities), -1)

@@ -45,11 +45,19 @@ class Results:
 
 class Processor:
     def __init__(
-        self, schema: Schema, model: Model, scoring: ScoringSettings, writeback: WritebackSettings
+        self,
+        schema: Schema,
+        model: Model,
+        scoring: ScoringSettings,
+        writeback: WritebackSettings,
+        state: State | None = None,
     ) -> None:
-        self.state = State(schema, keep_past=False)
+        self.state = state or State(schema, keep_past=False)
         self._scoring, self._scorer = scoring, Scorer(model, self.state, scoring)
-        self._changelog, self._outbox = Changelog(self.state), Outbox(self.state, scoring, writeback)
+        self._changelog, self._outbox = (
+            Changelog(self.state),
+            Outbox(self.state, scoring, writeback),
+        )
         self._waiting = Waiting()
         # Related records to store afresh or to retire, as (entity, ids).
         self._chores: list[tuple[str, list[str]]] = []
@@ -84,7 +92,9 @@ class Processor:
             rescore = self._watch(entity, self.state.tables[entity].find(ids))
             rescore(self._changelog.restore(entity, ids, stored))
 
-    def restore_retired(self, entity: str, ids: Sequence[str], stored: Sequence[bytes | None]) -> None:
+    def restore_retired(
+        self, entity: str, ids: Sequence[str], stored: Sequence[bytes | None]
+    ) -> None:
         if entity in self.state.tables:
             self._changelog.restore_retired(entity, ids, stored)
 
@@ -144,9 +154,11 @@ class Processor:
         changes = Changes.of_events(table.fields, events)
         self._changelog.recall_absent(entity, changes.ids)
         rows = table.ids.add(changes.ids)
-        results.ahead += compress(events, (changes.times > latest).tolist())
+        results.ahead += compress(events, ((ahead := changes.times - latest) > 0) & (ahead < DAY))
         results.newest[entity] = changes.times[-1]
-        if refused := limits.oversized(self.state, changes, rows, self._changelog.sizes(entity, rows)):
+        if refused := limits.oversized(
+            self.state, changes, rows, self._changelog.sizes(entity, rows)
+        ):
             results.refused += [(events[run], limits.TOO_LARGE) for run in refused]
             kept = np.delete(np.arange(changes.size), refused)
             changes, latest = changes.take(kept), latest[kept]
@@ -201,14 +213,18 @@ class Processor:
             some = slice(start, start + CHUNK)
             self._publish_some(rows[some], triggers.take(some), now, results)
 
-    def _publish_some(self, rows: Indexes, triggers: Triggers, now: datetime, results: Results) -> None:
+    def _publish_some(
+        self, rows: Indexes, triggers: Triggers, now: datetime, results: Results
+    ) -> None:
         state, changelog, today = self.state, self._changelog, day_of(now)
         records = state.deals.read(rows, state.schema.outcome.fields)
         standing, ids = state.standing(records), state.deals.ids_of(rows)
         if (shown := standing != GONE).any():
             deals = Deals.of(state, rows[shown], today)
             drafts = self._scorer.score(deals, list(compress(ids, shown.tolist())))
-            offered = self._outbox.offer(deals.rows, drafts, triggers.take(shown), self.model.id, now)
+            offered = self._outbox.offer(
+                deals.rows, drafts, triggers.take(shown), self.model.id, now
+            )
             results.scores += offered.scores
             results.writebacks += offered.writebacks
             changelog.touch(DEAL, deals.rows[offered.noted])

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import chain
+from itertools import accumulate, compress
 from typing import NoReturn
 from zlib import crc32
 
@@ -22,11 +22,10 @@ from oppscore.transport.cluster import Cluster
 class Routed:
     forwards: list[Keyed] = field(default_factory=list)
     dead_letters: list[DeadLetter] = field(default_factory=list)
-    # Each run of the changes topic, and the event of each message that is to be applied here.
+    events: list[Event] = field(default_factory=list)  # To be applied here.
+    sent: list[float] = field(default_factory=list)  # When each was sent, in seconds.
+    # Each batch of the changes topic, and the event of each message that is to be applied here.
     taken: list[tuple[RecordBatch, list[Event | None]]] = field(default_factory=list)
-
-    def events(self) -> list[Event]:
-        return list(filter(None, chain.from_iterable(events for _, events in self.taken)))
 
 
 class Router:
@@ -38,7 +37,9 @@ class Router:
         self._changes, self._places = changes.name, cluster.partitioner(changes)
         self._max_event_bytes = min(MAX_MESSAGE_BYTES, cluster.max_bytes(changes))
         self._max_letter_bytes = cluster.max_bytes(cluster.topics.dead_letters)
-        self._normalize = Intake(schema).normalize
+        self.intake = Intake(schema)
+        self._normalize = self.intake.normalize
+        self._newest: dict[int, float] = {}  # By partition, the latest timestamp seen.
         self._decoders: dict[str, Decoder] = {s.topic: decoder(s, schema) for s in sources}
         self._decoders[self._changes] = lambda message: [Event.parse(message.value or _empty())]
 
@@ -46,7 +47,9 @@ class Router:
         routed = Routed()
         for batch in batches:
             if batch.topic == self._changes:
-                routed.taken.append((batch, list(self._take(batch, now, routed))))
+                routed.taken.append((batch, events := list(self._take(batch, now, routed))))
+                routed.events += filter(None, events)
+                routed.sent += compress(self._sent(batch), events)
             else:
                 for message in batch.messages():
                     self._forward(message, now, routed)
@@ -115,10 +118,17 @@ class Router:
                 if places[event.id] == here:
                     yield event
                     continue
-                routed.forwards.append(self._fitting(event.id, value or b""))
+                routed.forwards.append(self._fitting(event.id, event.dump()))
             except BadEventError as error:
                 routed.dead_letters.append(self._letter(batch.message(index), str(error)))
             yield None
+
+    def _sent(self, batch: RecordBatch) -> list[float]:
+        """A producer may stamp a late message with its event's time, so these never go back."""
+        newest = self._newest.get(batch.partition, 0)
+        times = list(accumulate(batch.timestamps(), max, initial=newest))[1:]
+        self._newest[batch.partition] = times[-1]
+        return times
 
     def _forward(self, message: Message, now: datetime, routed: Routed) -> None:
         events, reason = self._translate(message, now)

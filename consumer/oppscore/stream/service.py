@@ -1,5 +1,6 @@
 """The scorer as a service: it waits out outages, takes up new models, and stops when asked."""
 
+import gc
 import logging
 import threading
 import time
@@ -74,7 +75,9 @@ class Service:
                     raise
                 log.warning("%s Trying again; nothing is lost.", error)
                 self.metrics.restarted()
-                time.sleep(_RETRY_SECONDS)
+            # The failure's frames hold the whole state, in cycles that the collector seldom visits.
+            gc.collect()
+            time.sleep(_RETRY_SECONDS)
 
     @contextmanager
     def _session(self, promotions: Promotions) -> Iterator[Session]:

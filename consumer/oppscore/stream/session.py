@@ -7,7 +7,9 @@ from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from itertools import cycle
 
-from oppscore.crm.schema import DEAL
+import numpy as np
+
+from oppscore.crm.events import UNDATED
 from oppscore.stream.metrics import Metrics
 from oppscore.stream.processor import Processor, Results
 from oppscore.stream.replica import Replica
@@ -15,13 +17,14 @@ from oppscore.stream.router import Routed, Router
 from oppscore.stream.setup import Setup
 from oppscore.transport.client import Assignment, Keyed, Offsets, Writer
 from oppscore.transport.cluster import Cluster, behind
-from oppscore.transport.state import related_key
+from oppscore.transport.state import NUDGE, related_key, retired_key
 from oppscore.transport.topics import Topic
 
 log = logging.getLogger(__name__)
 
 _IDLE_SECONDS = 0.25  # Also how often the group is asked whether it wants to rebalance.
 _SMALL_BATCH = 512
+_NUDGE_SECONDS = 6 * 3600
 
 
 class Session:
@@ -40,7 +43,7 @@ class Session:
         self._replica = Replica(cluster, processor)
         self._assignment: Assignment | None = None  # Set once its partitions are restored.
         self._committed: Offsets = {}
-        self._group_asked = 0.0
+        self._group_asked = self._next_nudge = 0.0
         self._limit = min(_SMALL_BATCH, setup.stream.max_batch)
         with ExitStack() as opened:
             # Two take turns: a broker makes a writer back off until its last commit is wound up.
@@ -135,22 +138,27 @@ class Session:
         now, as_of = datetime.now(UTC), self._setup.as_of
         routed = self._router.sort(inputs, max(now, as_of or now))
         events, backlog = routed.events, self._setup.stream.background_batch
-        results = self.processor.handle(events, as_of or now, backlog, routed.sent)
+        # A replay with the clock set ahead has events from what it calls the past.
+        sent = np.maximum(np.minimum(routed.sent, now.timestamp()), (as_of or UNDATED).timestamp())
+        results = self.processor.handle(events, as_of or now, backlog, sent)
         self._router.route_results(routed, results)
 
         self._commit(assignment, routed, results)
-        self._metrics.count(inputs, events, routed, results)
+        self._metrics.count(inputs, routed, results, self._router.intake.dropped)
         return not (batches or self.processor.waiting or results.state)
 
     def _commit(self, assignment: Assignment, routed: Routed, results: Results) -> None:
         positions = self._reader.positions()
         moved = {at: positions[at] for at, done in self._committed.items() if positions[at] != done}
-        if not (moved or results.state or results.scores):
+        nudge = time.monotonic() > self._next_nudge
+        if not (moved or results.state or results.scores or (nudge and self._committed)):
             return
         started, ends = time.monotonic(), self._metrics.state_ends
         writer = next(self._writers)
         writer.begin()
         self._send(writer, routed, results)
+        if nudge:
+            self._nudge(writer, assignment)
         # The group checks a transaction only through its offsets, so there is always one.
         writer.commit(moved or dict([min(self._committed.items())]), assignment)
         self._committed |= moved
@@ -162,8 +170,7 @@ class Session:
         topics, places = self._topics, self._cluster.partitioner(self._topics.changes)
         outputs: list[tuple[Topic, Sequence[Keyed]]] = [
             (topics.scores, results.scores),
-            (topics.deals, [(id, state) for entity, id, state in results.state if entity == DEAL]),
-            (topics.outcomes, results.retired),
+            (topics.deals, results.state.deals),
             (topics.writeback, results.writebacks),
             (topics.changes, routed.forwards),
             (
@@ -174,12 +181,24 @@ class Session:
         for topic, records in outputs:
             if records:
                 writer.send(topic.name, records, self._cluster.partitioner(topic))
-        related = [(related_key(e, id), id, state) for e, id, state in results.state if e != DEAL]
-        writer.send(
-            topics.related.name,
-            [(key, state) for key, _, state in related],
-            {key: places[id] for key, id, _ in related},
-        )
+        for topic, key, stored in (
+            (topics.related, related_key, results.state.related),
+            (topics.outcomes, retired_key, results.state.retired),
+        ):
+            if stored:
+                keyed = [(key(entity, id), record) for entity, id, record in stored]
+                homes = {k: places[id] for (k, _), (_, id, _) in zip(keyed, stored, strict=True)}
+                writer.send(topic.name, keyed, homes)
+
+    def _nudge(self, writer: Writer, assignment: Assignment) -> None:
+        """Kafka closes a segment, and so can compact it, only when it is written to. Without this,
+        a quiet partition would keep a deleted record's earlier versions for ever."""
+        topics, self._next_nudge = self._topics, time.monotonic() + _NUDGE_SECONDS
+        for number in (
+            number for name, number in assignment.partitions if name == topics.changes.name
+        ):
+            for topic in (topics.deals, topics.related, topics.outcomes):
+                writer.send(topic.name, [(NUDGE, None)], {NUDGE: number})
 
     def _pace(self, seconds: float) -> None:
         """Grow batches while they commit well within the timeout; a slow link gets small ones."""

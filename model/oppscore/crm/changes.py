@@ -122,8 +122,10 @@ class Changes(NamedTuple):
         for kind, value in cells:
             if kind >= 0:
                 form = self.fields.forms[kind]
-                known = value == value and [strings[int(value)] if form >= STRING else value]
-                event["fields"][self.fields.names[kind]] = spelt(*known, form) if known else None
+                cell = strings[int(value)] if form >= STRING and value == value else value
+                event["fields"][self.fields.names[kind]] = (
+                    spelt(cell, form) if cell == cell else None
+                )
             elif kind == kinds.READ:
                 upserts = [earlier for earlier in events if earlier["op"] == "upsert"]
                 event = {"seq": []}

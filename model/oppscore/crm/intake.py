@@ -73,7 +73,7 @@ class Intake:
 
     def salvage(self, entity: str, fields: dict[str, Any]) -> dict[str, Any]:
         """Fields that were stored before they were declared. One of the wrong type is empty."""
-        canonical, readers = {}, self._tables[entity][2]
+        canonical, readers = dict[str, Any](), self._tables[entity][2]
         for name in sorted(fields, key=readers.__contains__):  # Its own spelling comes last.
             with suppress(BadEventError):
                 canonical |= self._read(entity, {name: fields[name]}, readers)

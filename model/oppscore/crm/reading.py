@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from oppscore.crm.arrays import Flags, Floats, Indexes
+from oppscore.crm.arrays import Floats, Indexes
 from oppscore.crm.cells import DELETE, GAP, HOPS, INTO, MERGE, READ, SEQ, UPSERT, Cells
 from oppscore.crm.compiled import compiled, inlined
 from oppscore.crm.values import DAY
@@ -189,14 +189,14 @@ def timelines(
     rows: Indexes,
     slots: Indexes,
     width: int,
-) -> tuple[Indexes, Floats, Flags, Floats]:
-    """Each upsert or patch that the rows have now: its row's place, its time, whether it is an
-    upsert, and the values after it."""
+) -> tuple[Indexes, Indexes, Floats]:
+    """Each upsert or patch that the rows have now: its row's place, its first cell, and the
+    values after it."""
     total = 0
     for row in rows:
         for at in range(starts[row], starts[row] + sizes[row]):
             total += cells[at]["kind"] <= UPSERT
-    owners, times, upserts = np.empty(total, np.int64), np.empty(total), np.empty(total, np.bool_)
+    owners, events = np.empty(total, np.int64), np.empty(total, np.int64)
     values, last = np.empty((total, width)), -1
     for i, row in enumerate(rows):
         start, end, first = starts[row], starts[row] + sizes[row], last + 1
@@ -207,10 +207,10 @@ def timelines(
                 seen = kind > GAP and kind != DELETE and is_seen(cells, at, end, np.inf, base)
                 if seen:
                     last += 1
-                    owners[last], times[last], upserts[last] = i, cells[at]["value"], kind == UPSERT
+                    owners[last], events[last] = i, at
                     for slot in range(width):
                         blank = kind == UPSERT or last == first
                         values[last, slot] = np.nan if blank else values[last - 1, slot]
             elif kind >= 0 and seen and slots[kind] >= 0:
                 values[last, slots[kind]] = cells[at]["value"]
-    return owners[: last + 1], times[: last + 1], upserts[: last + 1], values[: last + 1]
+    return owners[: last + 1], events[: last + 1], values[: last + 1]

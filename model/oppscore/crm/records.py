@@ -10,8 +10,8 @@ and then the record's cells. A cell begins with a byte:
 and goes on with a float64, or with a string's size in four bytes and its UTF-8.
 """
 
-from contextlib import suppress
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import repeat
 from operator import is_not
 from typing import Any, NamedTuple
@@ -57,7 +57,9 @@ class Decoded(NamedTuple):
 
 
 def dump(table: Table, rows: Indexes) -> Packed:
-    return encode(table.extract(rows), table.notes.take(rows) if table.fields.entity == DEAL else None)
+    return encode(
+        table.extract(rows), table.notes.take(rows) if table.fields.entity == DEAL else None
+    )
 
 
 def add(state: State, entity: str, ids: Packed, records: Packed) -> tuple[Indexes, Flags]:
@@ -81,7 +83,7 @@ def restore(
     table, newest = state.tables[entity], dict(zip(ids, records, strict=True))
     rows, stored = table.ids.add(Packed.of_strings(list(newest))), list(newest.values())
     # A merge is final. Its record may have been read already, since it moves to another topic.
-    replaced = table.survivors(rows) == rows
+    replaced = ~table.is_merged(rows)
     table.drop(rows[replaced])
     places = np.flatnonzero(replaced & np.fromiter(map(is_not, stored, repeat(None)), bool))
     packed = Packed.of_bytes(list(map(stored.__getitem__, places.tolist())))  # type: ignore[arg-type]
@@ -124,10 +126,12 @@ def decode(schema: Schema, fields: FieldIndex, ids: Packed, records: Packed) -> 
     tags, notes = _tags(fields), np.zeros(records.size, NOTE)
     cells, forms = np.empty(len(records.data) // 5, CELL), np.empty(len(records.data) // 5, np.int8)
     order, views = np.argsort(tags), (cells.view(_BITS), notes.view(np.uint8), NOTE.itemsize)
-    bad, bounds, outdated, *strings = _decode(*records, tags[order], order, cells, forms, *views)
+    bad, bounds, outdated, strings, ends = _decode(
+        records.data, records.bounds, tags[order], order, cells, forms, *views
+    )
     if bad >= 0:
         raise _unreadable(fields, ids, bad)
-    changes = Changes(fields, ids, Packed(cells[: bounds[-1]], bounds), Packed(*strings))
+    changes = Changes(fields, ids, Packed(cells[: bounds[-1]], bounds), Packed(strings, ends))
     return Decoded(_retyped(changes, forms[: bounds[-1]]), notes, outdated | old)
 
 
@@ -241,7 +245,7 @@ def _decode(
             copy(data, at, notes, record * note_size, note_size)
         at, last = at + noted, 0
         while at < end:
-            head = np.int64(data[at])
+            head = _get(data, at, 1)
             kind, form, at = -head, head - _FIELD if _FIELD <= head <= _FIELD + LIST else -1, at + 1
             is_field = form >= 0 or head == _EMPTY
             is_string = form >= STRING or kind == INTO

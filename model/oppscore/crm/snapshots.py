@@ -4,27 +4,32 @@
     outcomes.parquet             every closed deal, once, so that no retention can lose it
     erased.parquet               the records that must be in neither
 
-A row's `state` is the record as the state topics hold it. Each file is replaced atomically.
+A row's `state` is the record as the state topics hold it: JSON in format 1, bytes in format 2. Each
+file is replaced atomically.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from filelock import FileLock
 
 from oppscore.base import UserError
+from oppscore.crm import records
+from oppscore.crm.arrays import Packed
+from oppscore.crm.cells import FieldIndex
 from oppscore.crm.durable import replace_file
-from oppscore.crm.records import Record
+from oppscore.crm.notes import UNITS
 from oppscore.crm.schema import DEAL, Schema
-from oppscore.crm.store import Store
+from oppscore.crm.state import INCOMPLETE, OPEN, WON, State
 
-FORMAT = b"1"
+FORMAT, _READABLE = b"2", (b"1", b"2")
 _FORMAT_KEY = b"oppscore.format"
 _NAME = "%Y-%m-%dT%H%M%SZ.parquet"
 _OUTCOMES, _ERASED = "outcomes.parquet", "erased.parquet"
@@ -36,11 +41,8 @@ _TYPES = {
     "dated": _TIME,
     "noticed": _TIME,
     "scrubbed": pa.bool_(),
+    "state": pa.large_binary(),
 }
-
-
-# Finds in a deal's record the model that last scored it, and the probability.
-LastScore = Callable[[Record], tuple[str | None, float | None]]
 
 
 class Row(NamedTuple):
@@ -49,7 +51,7 @@ class Row(NamedTuple):
     deal: str | None  # The deal that it is, or is part of, as a line item is.
     model: str | None
     probability: float | None  # An open deal's score, by that model.
-    state: str
+    state: bytes
 
 
 class Outcome(NamedTuple):
@@ -59,7 +61,7 @@ class Outcome(NamedTuple):
     noticed: datetime  # When that was written, by the wall clock that also dates models.
     model: str | None
     probability: float | None  # Its last score while open, by that model.
-    state: str
+    state: bytes
 
 
 class _Erasure(NamedTuple):
@@ -91,21 +93,20 @@ class Snapshots:
         table = self._read(self.path(time), Row).filter(scored)
         return dict(zip(*_columns(self._unerased(table), "id", "probability"), strict=True))
 
-    def stores(self, schema: Schema) -> Iterator[tuple[datetime, Store]]:
-        """The CRM at each snapshot, oldest first. It is one store, changed in place each time."""
-        store = Store(schema)
-        outcomes = sorted(self.outcomes().values(), key=lambda o: o.dated, reverse=True)
-        closed: dict[str, bytes] = {}
+    def states(self, schema: Schema) -> Iterator[tuple[datetime, State]]:
+        """The CRM at each snapshot, oldest first. It is one state, changed in place each time."""
+        state, held = State(schema, keep_past=False), _table(Row, [])
+        outcomes = self._unerased(self._read(self.folder / _OUTCOMES, Outcome))
         for time in self.times():
             table = self._unerased(self._read(self.path(time), Row))
-            while outcomes and outcomes[-1].dated <= time:
-                outcome = outcomes.pop()
-                closed[outcome.deal] = outcome.state.encode()
             if table.num_rows or self.path(time).exists():
+                closed = outcomes.filter(pc.field("dated") <= time)
+                table = _with_closed(table, closed.filter(~pc.field("deal").isin(_deals(table))))
                 for entity in schema.tables:
-                    states = _states(table, entity)
-                    _update(store, entity, closed | states if entity == DEAL else states)
-                yield time, store
+                    own = pc.field("entity") == entity
+                    _update(state, entity, held.filter(own), table.filter(own))
+                held = table
+                yield time, state
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -113,10 +114,10 @@ class Snapshots:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self._lock:
             self._draft.unlink(missing_ok=True)
-            self._scrub()
+            self._finish_erasing()
             yield
 
-    def write(self, store: Store, time: datetime, score: LastScore) -> None:
+    def write(self, state: State, time: datetime) -> None:
         time = time.replace(microsecond=0)
         with self.locked():
             if time < (newest := max(self.times(), default=time)):
@@ -124,20 +125,45 @@ class Snapshots:
                     f"A snapshot dated {time:%Y-%m-%d %H:%M:%S} would know the future, since "
                     f"{self.path(newest)} is later. Check the clock, or remove that file."
                 )
-            outcomes, now, rows = self.outcomes(), datetime.now(UTC), []
-            for row, record in _rows(store, score):
-                known = outcomes.pop(row.id, None) if row.entity == DEAL else None
-                if row.entity == DEAL and (status := _status(record, store.schema)):
-                    dated, noticed = (known.dated, known.noticed) if known else (time, now)
-                    last = row.model, row.probability, row.state
-                    outcomes[row.id] = Outcome(row.id, status == "won", dated, noticed, *last)
-                elif known and record.whole is None:
-                    outcomes[row.id] = known  # A stray patch to a deal that has left memory.
-                else:
-                    rows.append(row)
+            table = pa.concat_tables(_rows(state, entity) for entity in state.tables)
+            outcomes = self._outcomes_after(state, table, time)
+            is_closed = (pc.field("entity") == DEAL) & pc.field("id").isin(
+                outcomes["deal"].combine_chunks()
+            )
             # Outcomes first: without its snapshot, an outcome only waits for the next.
-            self._write(self.folder / _OUTCOMES, self._unerased(_table(Outcome, outcomes.values())))
-            self._write(self.path(time), self._unerased(_table(Row, rows)))
+            self._write(self.folder / _OUTCOMES, self._unerased(outcomes))
+            self._write(self.path(time), self._unerased(table.filter(~is_closed)))
+
+    def _outcomes_after(self, state: State, table: pa.Table, time: datetime) -> pa.Table:
+        outcomes, deals, now = (
+            self.outcomes(),
+            table.filter(pc.field("entity") == DEAL),
+            datetime.now(UTC),
+        )
+        ids, *last = _columns(deals, "id", "model", "probability", "state")
+        standing = state.standing(
+            state.deals.read(state.deals.find(ids), state.schema.outcome.fields)
+        )
+        found = []
+        for id, stands, *row in zip(ids, standing.tolist(), *last, strict=True):
+            # A patch alone says nothing against an outcome from before the state was reloaded.
+            known = outcomes.pop(id, None) if stands != INCOMPLETE else None
+            if stands > OPEN:
+                dated, noticed = (known.dated, known.noticed) if known else (time, now)
+                found.append(Outcome(id, stands == WON, dated, noticed, *row))
+        earlier = _stored_afresh(_table(Outcome, outcomes.values()), state.schema, DEAL, "deal")
+        return pa.concat_tables([earlier, _table(Outcome, found)])
+
+    def scrub(self, schema: Schema) -> None:
+        """Rewrite every file in today's format, with only the fields that the config stores."""
+        with self.locked():
+            if (path := self.folder / _OUTCOMES).exists():
+                self._write(path, _stored_afresh(self._read(path, Outcome), schema, DEAL, "deal"))
+            for path in map(self.path, self.times()):
+                table = self._read(path, Row)
+                tables = {e: table.filter(pc.field("entity") == e) for e in schema.tables}
+                fresh = (_stored_afresh(rows, schema, e, "id") for e, rows in tables.items())
+                self._write(path, pa.concat_tables(fresh))
 
     def remove(self, time: datetime) -> None:
         self.path(time).unlink(missing_ok=True)
@@ -150,9 +176,9 @@ class Snapshots:
         with self.locked():
             listed = {*self._erasures(), *(_Erasure(entity, id, False) for id in ids)}
             self._write(self.folder / _ERASED, _table(_Erasure, sorted(listed)))
-            return self._scrub()
+            return self._finish_erasing()
 
-    def _scrub(self) -> int:
+    def _finish_erasing(self) -> int:
         erasures, removed = self._erasures(), 0
         if not all(erasure.scrubbed for erasure in erasures):
             files = {self.folder / _OUTCOMES: Outcome} | dict.fromkeys(
@@ -196,30 +222,74 @@ class Snapshots:
             table = pq.ParquetFile(content, page_checksum_verification=True).read()
         except (pa.ArrowException, OSError, ValueError):
             raise UserError(f"{path} is damaged. Restore it from a backup, or remove it.") from None
-        if (table.schema.metadata or {}).get(_FORMAT_KEY) != FORMAT:
+        if (table.schema.metadata or {}).get(_FORMAT_KEY) not in _READABLE:
             raise UserError(
                 f"{path} is not in snapshot format {FORMAT.decode()}. Upgrade oppscore if a newer "
                 "one wrote it; otherwise move it away."
             )
-        return table
+        return table.cast(_table(kind, []).schema)
 
 
-def _rows(store: Store, score: LastScore) -> Iterator[tuple[Row, Record]]:
-    for entity, states in store.states.items():
-        join = store.schema.joins.get(entity)
-        for id in sorted(states):
-            record = Record.load(states[id])
-            if entity == DEAL:
-                # Without the scorer's notes, a deal that nobody edits stays the same bytes.
-                last, record.memo = score(record), None
-                yield Row(entity, id, id, *last, record.dump().decode()), record
-            else:
-                deal = record.fields.get(join.field) if join and join.backward else None
-                yield Row(entity, id, deal and str(deal), None, None, states[id].decode()), record
+def _rows(state: State, entity: str) -> pa.Table:
+    table, join = state.tables[entity], state.schema.joins.get(entity)
+    rows = table.rows()
+    ids = _arrow(table.ids.take(rows), _TEXT)
+    deals, models, probabilities = [None] * len(rows), [None] * len(rows), np.zeros(len(rows))
+    if entity == DEAL:
+        # A deal's last probability stays in its trend after it has closed.
+        deals, notes = ids, table.notes[rows]
+        last = notes["score_probabilities"][np.arange(len(rows)), notes["scores"].astype(int) - 1]
+        probabilities = last * (notes["scores"] > 0) / UNITS
+        models = pa.array(notes["model"].astype(str), _TEXT, probabilities == 0)
+    elif join and join.backward:
+        deals = table.read(rows, [join.field]).column(join.field).tolist()
+    # Without the scorer's note, a deal that nobody edits stays the same bytes.
+    stored = _arrow(records.encode(table.extract(rows)), _TYPES["state"])
+    scores = pa.array(probabilities, mask=probabilities == 0)
+    columns = [[entity] * len(rows), ids, deals, models, scores, stored]
+    return pa.table(columns, schema=_table(Row, []).schema).sort_by("id")
 
 
-def _status(deal: Record, schema: Schema) -> str | None:
-    return schema.outcome.of(deal.fields) if deal.exists else None
+def _stored_afresh(table: pa.Table, schema: Schema, entity: str, id: str) -> pa.Table:
+    fields = FieldIndex(schema, entity)
+    changes = records.decode(schema, fields, _packed(table[id]), _packed(table["state"])).changes
+    stored = _arrow(records.encode(changes), _TYPES["state"])
+    return table.set_column(table.column_names.index("state"), "state", stored)
+
+
+def _deals(table: pa.Table) -> pa.Array:
+    return table.filter(pc.field("entity") == DEAL)["id"].combine_chunks()
+
+
+def _with_closed(table: pa.Table, outcomes: pa.Table) -> pa.Table:
+    names = [pa.repeat(pa.scalar(DEAL, _TEXT), len(outcomes)), outcomes["deal"]]
+    rows = [*names, *(outcomes[name] for name in Row._fields[2:])]
+    return pa.concat_tables([table, pa.table(rows, schema=table.schema)])
+
+
+def _update(state: State, entity: str, old: pa.Table, new: pa.Table) -> None:
+    """Only the records that differ are read."""
+
+    def whole(rows: pa.Table) -> Any:
+        ids, joint = rows["id"].cast(pa.large_binary()), pa.scalar(b"\xff", pa.large_binary())
+        return pc.binary_join_element_wise(ids, rows["state"], joint).combine_chunks()
+
+    before, after, table = whole(old), whole(new), state.tables[entity]
+    table.drop(table.ids.find(_packed(old.filter(pc.invert(pc.is_in(before, after)))["id"])))
+    new = new.filter(pc.invert(pc.is_in(after, before)))
+    records.add(state, entity, _packed(new["id"]), _packed(new["state"]))
+
+
+def _arrow(packed: Packed, kind: Any) -> pa.Array:
+    return pa.Array.from_buffers(kind, packed.size, [None, *map(pa.py_buffer, packed[::-1])])
+
+
+def _packed(column: pa.ChunkedArray) -> Packed:
+    if not len(array := column.combine_chunks()):
+        return Packed.of_bytes([])
+    _, bounds, data = array.buffers()
+    own = np.frombuffer(bounds, np.int64, len(array) + 1, 8 * array.offset)
+    return Packed(np.frombuffer(data, np.uint8).copy(), own.copy())
 
 
 def _table(kind: Any, rows: Collection[tuple[Any, ...]]) -> pa.Table:
@@ -233,18 +303,3 @@ def _table(kind: Any, rows: Collection[tuple[Any, ...]]) -> pa.Table:
 
 def _columns(table: pa.Table, *names: str) -> list[list[Any]]:
     return [table[name].to_pylist() for name in names or table.column_names]
-
-
-def _states(table: pa.Table, entity: str) -> dict[str, bytes]:
-    rows = table.filter(pc.field("entity") == entity)
-    states = rows["state"].cast(pa.large_binary()).to_pylist()
-    return dict(zip(rows["id"].to_pylist(), states, strict=True))
-
-
-def _update(store: Store, entity: str, states: dict[str, bytes]) -> None:
-    held = store.states[entity]
-    for id in held.keys() - states.keys():
-        store.put(entity, id, None)
-    for id, state in states.items():
-        if held.get(id) != state:
-            store.put(entity, id, state)

@@ -11,7 +11,7 @@ from oppscore.crm.arrays import Flags, Indexes, distinct
 from oppscore.crm.cells import INTO, MERGE, FieldIndex, time_at
 from oppscore.crm.changes import Changes
 from oppscore.crm.events import MAX_HOPS, Event
-from oppscore.crm.reading import MERGED, PARTIAL, WHOLE
+from oppscore.crm.reading import PARTIAL, WHOLE
 from oppscore.crm.schema import DEAL, Schema
 from oppscore.crm.strings import Strings
 from oppscore.crm.table import NOW, Records, Table
@@ -158,7 +158,7 @@ def _handed_over(table: Table, changes: Changes, rows: Indexes) -> list[Event]:
     merges = np.flatnonzero(changes.cells.data["kind"] == MERGE)
     if not (len(merges) or table.backlinks[INTO].size):
         return []
-    merged = table.read(rows).status == MERGED
+    merged = table.is_merged(rows)
     merging = np.setdiff1d(
         rows[np.searchsorted(changes.cells.bounds, merges, "right") - 1], rows[merged]
     )

@@ -56,7 +56,7 @@ class Strings:
     def _look_up(self, strings: Packed, which: Indexes, spare: Indexes) -> tuple[Indexes, int, int]:
         heap = self._heap
         held = heap.data, heap.starts, heap.sizes, heap.used
-        return _look_up(*strings, which, spare, self._slots, _SEED, *held)
+        return _look_up(strings.data, strings.bounds, which, spare, self._slots, _SEED, *held)
 
     def _rehash(self, capacity: int) -> None:
         heap, self._slots = self._heap, np.zeros(8 << (capacity // 5).bit_length(), np.int32)
@@ -82,7 +82,7 @@ def _fill(
     sizes: NDArray[np.int32],
 ) -> None:
     for code in codes:
-        slot = _hash(held, starts[code], np.int64(sizes[code]), seed) & (len(slots) - 1)
+        slot = _hash(held, starts[code], int(sizes[code]), seed) & (len(slots) - 1)
         while slots[slot]:
             slot = (slot + 1) & (len(slots) - 1)
         slots[slot] = code + 1

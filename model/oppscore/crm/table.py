@@ -10,7 +10,19 @@ from numpy.typing import ArrayLike, NDArray
 from oppscore.crm import reading, writing
 from oppscore.crm.arrays import Flags, Floats, Heap, Indexes, Packed, factorize, grow
 from oppscore.crm.categorical import Categorical
-from oppscore.crm.cells import CELL, GAP, INTO, LIST, MARKERS, STRING, Cells, FieldIndex
+from oppscore.crm.cells import (
+    CELL,
+    GAP,
+    HOPS,
+    INTO,
+    LIST,
+    MARKERS,
+    MERGED_AT,
+    STRING,
+    UPSERT,
+    Cells,
+    FieldIndex,
+)
 from oppscore.crm.changes import Changes
 from oppscore.crm.compiled import compiled
 from oppscore.crm.events import MAX_HOPS
@@ -19,6 +31,7 @@ from oppscore.crm.notes import NOTE
 from oppscore.crm.strings import Strings
 
 NOW = np.inf
+_NO_SUMMARIES = np.zeros(0, reading.SUMMARY)
 
 
 class Records(NamedTuple):
@@ -55,6 +68,16 @@ class History(NamedTuple):
     values: Floats
 
 
+class Timeline(NamedTuple):
+    """Some rows' upserts and patches, in turn."""
+
+    owners: Indexes  # A place among the rows.
+    events: Indexes  # Where each begins in the heap, until the table next changes.
+    times: Floats
+    upserts: Flags
+    after: Records
+
+
 class Table:
     def __init__(
         self,
@@ -70,7 +93,6 @@ class Table:
         self.heap = Heap(CELL)
         self._notes = np.zeros(0, NOTE)
         self.exported = np.zeros(0, np.int64)  # Rows that come from a file, and from no log.
-        self.born: Floats | None = None  # For each row, the time before which it did not exist.
         by_kind = {INTO: self.ids} | {
             number: ids[field.to] if field.to else texts if field.type in ("text", "id") else labels
             for number, field in enumerate(fields.fields.values())
@@ -115,32 +137,55 @@ class Table:
 
         `latest` is the latest time that a true clock could have given each run.
         """
-        heap, cells, bounds = self.heap, changes.cells.data.copy(), changes.cells.bounds
+        cells = changes.cells._replace(data=changes.cells.data.copy())
+        for pool, places, indexes in self._strings_in(cells.data):
+            cells.data["value"][places] = codes = pool.add(changes.strings, indexes)
+            self._link(pool, cells.data, places, codes, rows, cells.bounds)
+        return self._insert(rows, cells, latest)
+
+    def _insert(self, rows: Indexes, cells: Packed, latest: ArrayLike = NOW) -> Indexes:
+        heap, runs = self.heap, np.arange(len(rows))
         heap.add_rows(self.ids.size + 1)
-        for pool, places, indexes in self._strings_in(cells):
-            cells["value"][places] = codes = pool.add(changes.strings, indexes)
-            self._link(pool, cells, places, codes, rows, bounds)
-        # A file may list the newest first, and insertion is quick only for what is nearly in order.
-        runs = np.argsort(changes.times, kind="stable") if self._keep_past else np.arange(len(rows))
+        if self._keep_past:  # A file may list the newest first, which insertion is slow for.
+            runs = np.argsort(cells.data["value"][cells.bounds[:-1]], kind="stable")
         runs = runs[np.argsort(rows[runs], kind="stable")]
-        by_row = np.flatnonzero(np.diff(rows[runs], prepend=-1, append=-1))
-        rows, held = rows[runs[by_row[:-1]]], (heap.data, heap.starts, heap.sizes)
-        merged = np.empty(len(cells) + heap.sizes[rows].sum(), CELL)
-        limits = np.full(len(runs), latest, float)
-        bounds, reordered = writing.insert(*held, rows, by_row, runs, cells, bounds, limits, merged)
+        by_row = np.flatnonzero(np.diff(rows[runs], prepend=-1, append=-2))
+        rows, limits = rows[runs[by_row[:-1]]], np.full(len(runs), latest, float)
+        merged, held = (
+            np.empty(len(cells.data) + heap.sizes[rows].sum(), CELL),
+            (heap.starts, heap.sizes),
+        )
+        bounds, reordered = writing.insert(
+            heap.data, *held, rows, by_row, runs, *cells, limits, merged
+        )
         if not self._keep_past:
             merged = merged[
                 : writing.prune(merged, bounds, self.fields.tracked, len(self._pool_of))
             ]
-        old, new = heap.data.view(np.uint8), merged.view(np.uint8)
-        changed = writing.differ(old, heap.starts, heap.sizes, rows, new, bounds, CELL.itemsize)
-        del old
+        changed = writing.differ(
+            heap.data.view(np.uint8), *held, rows, merged.view(np.uint8), bounds, CELL.itemsize
+        )
         heap.put(rows, Packed(merged, bounds))
         if (doubtful := np.flatnonzero(~np.isnan(reordered))).size:
             # Their order is now a guess, which counts as a gap until the record comes whole.
-            ids, times = self.ids.take(rows[doubtful]), reordered[doubtful] + 0.001
-            self.apply(Changes.of_columns(self.fields, ids, GAP, times, {}), rows[doubtful])
+            gaps = np.array([(GAP, time + 0.001) for time in reordered[doubtful]], CELL)
+            self._insert(rows[doubtful], Packed(gaps, np.arange(len(gaps) + 1)))
         return rows[changed]
+
+    def redate(self, events: Indexes, times: Floats) -> None:
+        """Move events of a `Timeline`, each to a time that keeps it in its place."""
+        self.heap.data["value"][events] = times
+
+    def underlay(self, rows: Indexes, times: Floats, values: Floats) -> None:
+        """Give rows a first version, which holds from a time until they are known whole.
+
+        It is an inherited upsert, beneath all others. `values` has a column for each field.
+        """
+        grid = np.empty((len(rows), 3 + len(self.fields.names)), CELL)
+        grid["kind"] = [UPSERT, HOPS, MERGED_AT, *range(len(self.fields.names))]
+        grid["value"] = np.column_stack([times, np.full(len(rows), MAX_HOPS + 1), times, values])
+        first = Packed(grid.ravel(), np.arange(len(rows) + 1) * grid.shape[1])
+        self._insert(rows, first.keep(~np.isnan(first.data["value"])))
 
     def drop(self, rows: Indexes) -> None:
         self.heap.clear(rows := rows[self.holds(rows)])
@@ -158,8 +203,6 @@ class Table:
         """The rows as they stood before a time, one for all or one for each. Row -1 is unknown."""
         heap, names, times = self.heap, list(names), np.full(len(rows), before, float)
         heap.add_rows(self.ids.size + 1)
-        if self.born is not None:
-            rows = np.where(times > self.born.take(rows, mode="clip"), rows, -1)
         values = np.full((len(rows), len(names)), np.nan)
         summaries, slots = np.empty(len(rows), reading.SUMMARY), self.fields.slots(names)
         reading.read(heap.data, heap.starts, heap.sizes, rows, times, slots, values, summaries)
@@ -169,13 +212,17 @@ class Table:
         heap, times, field = self.heap, np.full(len(rows), before, float), self.fields.numbers[name]
         return History(*reading.histories(heap.data, heap.starts, heap.sizes, rows, times, field))
 
-    def timeline(self, rows: Indexes, names: list[str]) -> tuple[Indexes, Floats, Flags, Records]:
-        """Each of the rows' edits in turn: its row's place in `rows`, its time, whether it was an
-        upsert, and the values after it."""
+    def timeline(self, rows: Indexes, names: list[str]) -> Timeline:
         heap, slots = self.heap, self.fields.slots(names)
         held = heap.data, heap.starts, heap.sizes
-        owners, times, upserts, values = reading.timelines(*held, rows, slots, len(names))
-        return owners, times, upserts, Records(self, names, values, np.empty(0, reading.SUMMARY))
+        owners, events, values = reading.timelines(*held, rows, slots, len(names))
+        firsts, after = heap.data.take(events), Records(self, names, values, _NO_SUMMARIES)
+        return Timeline(owners, events, firsts["value"], firsts["kind"] == UPSERT, after)
+
+    def is_merged(self, rows: Indexes) -> Flags:
+        if not self.backlinks[INTO].size:
+            return np.zeros(len(rows), bool)
+        return np.array(self.read(rows).status == reading.MERGED)
 
     def survivors(self, rows: Indexes, before: ArrayLike = NOW) -> Indexes:
         """Each row, or the one that it continues in after merges."""

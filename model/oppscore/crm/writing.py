@@ -40,7 +40,7 @@ def insert(
     """
     bounds, longest = np.zeros(len(rows) + 1, np.int64), 0
     for i, row in enumerate(rows):
-        size = np.int64(sizes[row])
+        size = 0 + sizes[row]
         for run in runs[runs_by_row[i] : runs_by_row[i + 1]]:
             size += new_bounds[run + 1] - new_bounds[run]
         bounds[i + 1], longest = bounds[i] + size, max(longest, size)

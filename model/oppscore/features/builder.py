@@ -36,12 +36,14 @@ class Deals(NamedTuple):
 
     @classmethod
     def of(cls, state: State, rows: Indexes, today: ArrayLike, before: ArrayLike = NOW) -> "Deals":
-        times = (np.full(len(rows), time, float) for time in (before, today))
-        return cls(state.deals, rows, rows, *times)
+        size = len(rows)
+        return cls(
+            state.deals, rows, rows, np.full(size, before, float), np.full(size, today, float)
+        )
 
     def take(self, some: Flags | Indexes | slice) -> "Deals":
-        arrays = (self.rows, self.stored, self.before, self.today)
-        return Deals(self.table, *(array[some] for array in arrays), self.overrides)  # type: ignore[call-arg]
+        rows, stored, before, today = self.rows[some], self.stored[some], self.before, self.today
+        return Deals(self.table, rows, stored, before[some], today[some], self.overrides)
 
 
 class _Joined(NamedTuple):
@@ -101,7 +103,9 @@ class FeatureBuilder:
 
     def known(self, table: str, name: str) -> Flags:
         if (table, name) in self._deals.overrides:
-            return self._join(table).records.found & (self._deals.overrides[table, name] is not None)
+            return self._join(table).records.found & (
+                self._deals.overrides[table, name] is not None
+            )
         return ~np.isnan(self._join(table).records.numbers(name))
 
     def owners(self, table: str) -> Indexes:

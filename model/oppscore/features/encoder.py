@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from oppscore.crm.compiled import compiled
-from oppscore.crm.values import casefold
 from oppscore.crm.arrays import Packed, bounds_of
 from oppscore.crm.categorical import Categorical
+from oppscore.crm.compiled import compiled
+from oppscore.crm.values import casefold
 from oppscore.features.builder import FeatureValues
 from oppscore.features.columns import Column
 from oppscore.features.text import hashed_words
@@ -126,7 +126,9 @@ class Encoder:
 
     def _category(self, column: int, cells: Categorical) -> NDArray[np.int32]:
         cells = _trimmed(cells)
-        return np.fromiter(map(self._codes[column].__getitem__, cells.values), np.int32)[cells.codes]
+        return np.fromiter(map(self._codes[column].__getitem__, cells.values), np.int32)[
+            cells.codes
+        ]
 
     def _bag(self, column: int, cells: Categorical) -> Packed:
         cells = _trimmed(cells)
@@ -134,7 +136,10 @@ class Encoder:
             sizes, items = hashed_words(cells.values, self.columns[column].buckets)
         else:
             bags = [self._codes[column][items or ()] for items in cells.values]
-            sizes, items = np.fromiter(map(len, bags), np.int32), np.fromiter(chain(*bags), np.int32)
+            sizes, items = (
+                np.fromiter(map(len, bags), np.int32),
+                np.fromiter(chain(*bags), np.int32),
+            )
         return Packed(items, bounds_of(sizes)).take(cells.codes.astype(np.int64))
 
 

@@ -113,8 +113,8 @@ def _growth(deals: "FeatureBuilder", column: "Column") -> Floats:
     bounds, _, values = deals.history(column.field)
     values, bounds = Packed(values, bounds).keep(np.abs(values) > 0)
     first = np.where(bounds[1:] > bounds[:-1], np.append(values, np.nan)[bounds[:-1]], np.nan)
-    growth = 100 * (deals.records.numbers(column.field) - first) / np.abs(first)
-    return np.rint(growth.clip(-1e6, 1e6))
+    growth: Floats = 100 * (deals.records.numbers(column.field) - first) / np.abs(first)
+    return growth.clip(-1e6, 1e6).round()
 
 
 def _count(deals: "FeatureBuilder", column: "Column") -> Floats:
@@ -130,7 +130,8 @@ def _total(deals: "FeatureBuilder", column: "Column") -> Floats:
 
 def _average(deals: "FeatureBuilder", column: "Column") -> Floats:
     known = ~np.isnan(_numbers(deals, column.table, column.field))
-    return _total(deals, column) / np.bincount(deals.owners(column.table), known, deals.size).clip(1)
+    counts = np.bincount(deals.owners(column.table)[known], minlength=deals.size)
+    return np.array(_total(deals, column) / counts.clip(1))
 
 
 @compiled

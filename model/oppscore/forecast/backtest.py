@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from oppscore.forecast.pipeline import Pipeline, PipelineSnapshots
 from oppscore.forecast.totals import Estimate, Total
-from oppscore.training.lifecycles import moment
+from oppscore.training.lifecycles import time_of
 from oppscore.training.table import Floats
 
 
@@ -80,7 +80,7 @@ def backtest_trial(
     if total.amount and worth is not None:
         before = np.where(np.isnan(views.amount), worth, views.amount)
         amount = result(total.amount, before, views.final_amount)
-    day = moment(views.day[0]).date()
+    day = time_of(views.day[0]).date()
     return Trial(as_of=day, deals=total.deals, wins=result(total.wins, ones, ones), amount=amount)
 
 

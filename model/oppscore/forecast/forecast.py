@@ -1,7 +1,7 @@
 """What the open deals will win within a horizon, and how such forecasts have fared."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, date, datetime
 from difflib import get_close_matches
 
@@ -10,14 +10,15 @@ from pydantic import BaseModel, Field
 from threadpoolctl import threadpool_limits
 
 from oppscore.base import UserError
-from oppscore.crm.events import Event
+from oppscore.crm.cells import DATE, spelt
 from oppscore.crm.schema import DEAL, Schema
+from oppscore.crm.state import State
 from oppscore.crm.values import casefold, day_of, label
 from oppscore.forecast.backtest import Summary, Trial, backtest_trial
 from oppscore.forecast.horizon import FEWEST_PERIODS, HorizonModel
 from oppscore.forecast.pipeline import Pipeline, PipelineSnapshots
 from oppscore.forecast.totals import Total
-from oppscore.training.lifecycles import moment
+from oppscore.training.lifecycles import time_of
 from oppscore.training.settings import TrainingSettings
 
 
@@ -37,6 +38,7 @@ class Forecast(BaseModel):
     data_ends: date
     replayed: bool = Field(description="History showed stages and close dates as they stood.")
     undated: int = Field(description="Open deals left out for having no opening date.")
+    untold: int = Field(description="Deals left out since no history shows them on `as_of`.")
     total: Total
     by: str | None
     parts: list[Part]
@@ -44,8 +46,7 @@ class Forecast(BaseModel):
 
 
 def forecast(
-    schema: Schema,
-    events: Iterable[Event],
+    state: State,
     settings: TrainingSettings,
     *,
     days: int = 30,
@@ -54,9 +55,9 @@ def forecast(
     trials: int = 6,
 ) -> Forecast:
     """Without `as_of` it starts today, or at the data's end if that is over a horizon ago."""
-    field = _field(schema, by) if by else None
+    field = _field(state.schema, by) if by else None
     clock = day_of(datetime.now(UTC))
-    pipeline = Pipeline(schema, events, days, clock)
+    pipeline = Pipeline(state, days, clock, day_of(as_of) if as_of else None)
     today = day_of(as_of) if as_of else clock if clock - pipeline.end <= days else pipeline.end
     present, horizon = pipeline.present(today), HorizonModel(pipeline, pipeline.end, settings)
     _require_enough(pipeline, present, horizon, settings)
@@ -70,11 +71,12 @@ def forecast(
         ]
         past = list(_trials(pipeline, trials, settings))
     return Forecast(
-        as_of=moment(today).date(),
+        as_of=time_of(today).date(),
         days=days,
-        data_ends=moment(pipeline.end).date(),
+        data_ends=time_of(pipeline.data_ends).date(),
         replayed=pipeline.replayed,
         undated=pipeline.undated,
+        untold=pipeline.untold(present),
         total=total,
         by=by,
         parts=sorted(parts, key=lambda part: -(part.amount or part.wins).expected),
@@ -125,7 +127,7 @@ def _field(schema: Schema, name: str) -> tuple[str, str]:
         field if table == DEAL else f"{table}.{field}": (table, field)
         for table in (DEAL, *schema.joins)
         if not any(schema.tables[join.table].many for join in schema.route(table))
-        for field in schema.tables[table].fields
+        for field in schema.stored(table)
     }
     found = fields.get(name) or {casefold(known): it for known, it in fields.items()}.get(
         casefold(name)
@@ -142,7 +144,10 @@ def _split(
     pipeline: Pipeline, present: PipelineSnapshots, table: str, field: str
 ) -> Iterator[tuple[str | None, list[int]]]:
     rows, spellings = defaultdict(list), dict[str, str | None]()
-    for row, value in enumerate(pipeline.batch(present.table.ids.tolist(), 0).values(table, field)):
+    values = pipeline.values(present.deal, table, field, present.day[0])
+    is_date = pipeline.schema.tables[table].fields[field].type == "date"
+    for row, cell in enumerate(values.tolist()):
+        value = None if cell != cell else spelt(cell, DATE) if is_date else cell
         text = "" if value is None else "; ".join(value) if type(value) is tuple else label(value)
         spellings.setdefault(casefold(text or ""), text or None)
         rows[casefold(text or "")].append(row)

@@ -67,11 +67,11 @@ class HorizonModel:
     def _encode(self, present: PipelineSnapshots) -> tuple[Data, Data]:
         columns = self._pipeline.columns
         once = self._past.table.take(np.unique(self._past.deal, return_index=True)[1])
-        encoder = Encoder.fit(columns, once.facts(columns), buckets=WORDS)
+        encoder = Encoder.fit(columns, once.features(columns), buckets=WORDS)
 
         def data(views: PipelineSnapshots, won: Flags) -> Data:
             size = len(views.table)
-            rows = encoder.encode(views.table.facts(columns), size)
+            rows = encoder.encode(views.table.features(columns), size)
             return Data(encoder, rows, Outcomes(won, np.ones(size), views.deal), np.arange(size))
 
         return data(self._past, self._past.won), data(present, np.zeros(len(present.deal), bool))
@@ -106,8 +106,8 @@ class HorizonModel:
             if name in pace:
                 yield from _curve(past.table[pace[name]], present.table[pace[name]])
         if stage := pace.get("stage"):
-            encoder = Encoder.fit([stage], past.table.facts([stage]))
-            rows = (encoder.encode(v.table.facts([stage]), len(v.age)) for v in (past, present))
+            encoder = Encoder.fit([stage], past.table.features([stage]))
+            rows = (encoder.encode(v.table.features([stage]), len(v.age)) for v in (past, present))
             marks = (encoder.matrix(some).toarray() for some in rows)
             yield from _centred(*(np.where(mark[:, :1], mark[:, 1:], np.nan) for mark in marks))
 

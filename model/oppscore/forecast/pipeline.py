@@ -4,23 +4,22 @@ A past day's rows are every deal that was open then, whether or not it has close
 horizon has passed after each such day, so no row's result is censored.
 """
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import floor, inf
 
 import numpy as np
 
 from oppscore.base import UserError
-from oppscore.crm.events import Event
-from oppscore.crm.records import Record
-from oppscore.crm.schema import DEAL, Schema
-from oppscore.features.columns import Column, Kind, Measure
-from oppscore.features.facts import Batch
+from oppscore.crm.schema import DEAL
+from oppscore.crm.state import GONE, State
+from oppscore.crm.values import DAY
+from oppscore.features.builder import Deals, FeatureBuilder, fields_read
+from oppscore.features.columns import Column, Kind
+from oppscore.features.measures import MeasureName, Values
 from oppscore.training.examples import examples_of
 from oppscore.training.feature_selection import usable_columns
-from oppscore.training.history import history_of
-from oppscore.training.replay import Replay
+from oppscore.training.history import open_at_end_of, read_history
 from oppscore.training.table import Flags, Floats, Indexes, Table, key
 
 SPACING = 15  # Days between past views, roughly. The horizon is a whole number of these steps.
@@ -28,13 +27,12 @@ MAX_VIEWS = 60
 COVERED = 0.9  # The share of deals that must have dates, or a history for it to be used.
 
 # What tells how soon a deal will close, besides its age, and what sellers forecast from.
-_PACE: dict[str, tuple[str, Measure, Kind]] = {
+_PACE: dict[str, tuple[str, MeasureName, Kind]] = {
     "stage": ("stage", "value", "category"),
     "days_in_stage": ("stage", "days_in_stage", "number"),
     "days_left": ("close_date", "days_left", "number"),
     "probability": ("probability", "value", "number"),
 }
-_TIMELESS = ("value", "values", "count", "total", "average")
 
 
 @dataclass(frozen=True)
@@ -62,23 +60,19 @@ class PipelineSnapshots:
 
 
 class Pipeline:
-    def __init__(self, schema: Schema, events: Iterable[Event], days: int, clock: int) -> None:
-        self.schema, self.days = schema, days
-        self._replay = replay = Replay(schema, events)
-        self._ids = np.array(sorted(replay.lives), object)
-        self._numbers = {id: number for number, id in enumerate(self._ids)}
-        lives = [replay.lives[id] for id in self._ids]
-        self._opened, self._closed = np.array([life[:2] for life in lives]).reshape(-1, 2).T
-        self._won = np.array([life.won is True for life in lives], bool)
-        self._tracked_from = np.full(len(lives), np.nan)
-        for id, span in replay.open_days().items():
-            self._tracked_from[self._numbers[id]] = span.start
-        self._opened = np.where(np.isnan(self._opened), self._tracked_from, self._opened)
+    def __init__(self, state: State, days: int, clock: int, as_of: int | None = None) -> None:
+        """With an `as_of` day before the data's end, it knows only what had happened by then."""
+        self.schema, self.days, self._state = state.schema, days, state
+        self._history = history = read_history(state)
+        self._rows = state.deals.find(history.ids.tolist())
+        opened, self._closed, standing = history.lifecycles
+        self._won, self._exists = history.lifecycles.won, standing != GONE
+        self._tracked_from = np.floor(history.tracked_from)
+        self._opened = np.where(np.isnan(opened), self._tracked_from, opened)
         self._require_dates()
-        self.undated = int((np.isnan(self._opened) & (self._closed == inf)).sum())
-        self._past = history_of(replay)
-        self._examples = examples_of(self._past)
-        self.end = self._end(clock)
+        self.undated = int((np.isnan(self._opened) & history.lifecycles.open).sum())
+        self._examples, self.data_ends = examples_of(history), self._data_ends(clock)
+        self.end = self.data_ends if as_of is None else min(as_of, self.data_ends)
         self.past_days, self.replayed = self._choose_days()
 
     @cached_property
@@ -87,9 +81,9 @@ class Pipeline:
         leaks = self._examples.leaks
         return [
             column
-            for column in usable_columns(self._past, self._examples)[0]
+            for column in usable_columns(self._history, self._examples)[0]
             if column.measure != "empty"
-            and (self.replayed or (column.measure in _TIMELESS and column.source not in leaks))
+            and (self.replayed or (column.is_plain and column.source not in leaks))
         ]
 
     @cached_property
@@ -102,36 +96,45 @@ class Pipeline:
 
     @cached_property
     def past(self) -> PipelineSnapshots:
-        wanted = {day: self._ids[self._open_on(day)].tolist() for day in self.past_days}
-        if self.replayed:
-            tracked = self._past.tracked
-            wanted = {day: [id for id in ids if id in tracked] for day, ids in wanted.items()}
-            batches = self._replay.batches(wanted)
-        else:
-            batches = ((day, ids, self.batch(ids, day)) for day, ids in wanted.items())
-        name = self.schema.roles.amount or ""
-        hidden = name and (name in self._examples.leaks or self.schema.deal.fields[name].exclude)
-        return self._views(batches, amounts=not hidden or self._is_replayed(name))
+        return self._on(self.past_days)
 
     def present(self, today: int) -> PipelineSnapshots:
-        ids = self._ids[(self._closed == inf) & ~np.isnan(self._opened)].tolist()
-        return self._views([(today, ids, self.batch(ids, today))], amounts=True)
+        if today < self.data_ends:
+            return self._on([today])
+        deals = np.flatnonzero(self._exists & (self._closed == inf) & ~np.isnan(self._opened))
+        return self._snapshots(deals, Deals.of(self._state, self._rows[deals], today), amounts=True)
 
-    def batch(self, ids: Sequence[str], day: int) -> Batch:
-        """Deals as they were last seen."""
-        store = self._replay.store
-        deals = [Record.load(store.states[DEAL][id]) for id in ids]
-        return Batch(self.schema, store, ids, deals, day)
+    def untold(self, present: PipelineSnapshots) -> int:
+        """Deals that were open on a past day, and that no history shows as they stood then."""
+        is_past = self.end < self.data_ends
+        return int(self._open_on(self.end).sum()) - len(present.deal) if is_past else 0
 
-    def _views(
-        self, batches: Iterable[tuple[int, list[str], Batch]], *, amounts: bool
-    ) -> PipelineSnapshots:
+    def values(self, deals: Indexes, table: str, field: str, day: float = inf) -> Values:
+        """A field at the end of a day, if history shows that; else as it was last seen."""
+        before = (day + 1) * DAY if self.replayed and day < self.data_ends else inf
+        some = Deals.of(self._state, self._rows[deals], 0, before)
+        fields = fields_read(self.schema, (), [(table, field)])
+        return FeatureBuilder(self._state, some, fields).values(table, field)
+
+    def _on(self, days: list[int]) -> PipelineSnapshots:
+        each = [np.flatnonzero(self._open_on(day)) for day in days]
+        deals = np.concatenate([np.zeros(0, np.int64), *each])
+        day = np.repeat(np.array(days, float), list(map(len, each)))
+        if self.replayed:
+            was_open, some = open_at_end_of(self._state, self._rows[deals], day)
+            tracked = self._tracked_from[deals[was_open]] <= some.today
+            deals, some = deals[was_open][tracked], some.take(tracked)
+        else:
+            some = Deals.of(self._state, self._rows[deals], day)
+        name = self.schema.roles.amount or ""
+        hidden = name and (name in self._examples.leaks or self.schema.deal.fields[name].exclude)
+        return self._snapshots(deals, some, amounts=not hidden or self._is_replayed(name))
+
+    def _snapshots(self, deal: Indexes, some: Deals, *, amounts: bool) -> PipelineSnapshots:
         name = self.schema.roles.amount
         amount = [_column(name, "value", "number")] if name and amounts else []
         columns = list({key(c): c for c in (*self.columns, *self.pace.values(), *amount)}.values())
-        parts = (Table.of(columns, batch.facts(columns), ids, day) for day, ids, batch in batches)
-        table = Table.join(columns, parts)
-        deal = np.array([self._numbers[id] for id in table.ids], np.int64)
+        table = replace(Table.read(columns, self._state, some, some.today), deal=deal)
         return PipelineSnapshots(
             table,
             deal,
@@ -144,24 +147,24 @@ class Pipeline:
 
     @cached_property
     def _final_amounts(self) -> Floats:
-        amounts = np.full(len(self._ids), np.nan)
+        amounts = np.full(len(self._rows), np.nan)
         if name := self.schema.roles.amount:
-            amounts[self._won] = self.batch(self._ids[self._won].tolist(), 0).values(DEAL, name)
+            amounts[self._won] = self.values(np.flatnonzero(self._won), DEAL, name)
         return amounts
 
     def _is_replayed(self, field: str) -> bool:
-        return self.replayed and (DEAL, field) not in self._past.hindsight
+        return self.replayed and (DEAL, field) not in self._history.hindsight
 
     def _open_on(self, day: int) -> Flags:
-        was_open: Flags = (self._opened < day + 1) & (self._closed >= day + 1)
+        was_open: Flags = self._exists & (self._opened < day + 1) & (self._closed >= day + 1)
         return was_open
 
-    def _end(self, clock: int) -> int:
-        """The day that the data ends on. Undated rows show it only by their own dates."""
-        wins = self._closed[self._won & (self._closed <= clock + 1)]
-        if self._replay.end or not len(wins):
-            return floor(self._past.end)
-        return floor(max(self._past.end, np.quantile(wins, 0.999, method="higher")))
+    def _data_ends(self, clock: int) -> int:
+        """Undated rows show that day only by their own dates."""
+        wins, end = self._closed[self._won & (self._closed <= clock + 1)], self._history.end
+        if self._history.is_dated or not len(wins):
+            return floor(end)
+        return floor(max(end, np.quantile(wins, 0.999, method="higher")))
 
     def _choose_days(self) -> tuple[list[int], bool]:
         """Past days, oldest first, and whether history shows the deals as they stood on them."""
@@ -194,5 +197,5 @@ class Pipeline:
                 )
 
 
-def _column(field: str, measure: Measure, kind: Kind) -> Column:
+def _column(field: str, measure: MeasureName, kind: Kind) -> Column:
     return Column(table=DEAL, field=field, measure=measure, kind=kind, group=field, label=field)

@@ -1,6 +1,6 @@
 """Recommendations: single changes, to values that similar deals really have, that raise a score."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np

@@ -115,7 +115,13 @@ class ScoreWriter:
 
     def write_unscored(self, drafts: Drafts, places: Indexes, status: str, stale: Flags) -> None:
         nulls = dict.fromkeys(("probability", "score", "grade", "trend"))
-        keys = {"status": status, **nulls, "positive": [], "negative": [], "missing": []}
+        keys: dict[str, Any] = {
+            "status": status,
+            **nulls,
+            "positive": [],
+            "negative": [],
+            "missing": [],
+        }
         both = [b",%b," % orjson.dumps(keys | {"stale": it})[1:-1] for it in (False, True)]
         drafts.news[places, 1] = pieces(both)[stale * 1]
         # A new model has nothing to add about a closed deal.
@@ -145,8 +151,8 @@ class ScoreWriter:
         flat[at + 1] = self._impacts.of(np.rint(ranking.impacts * UNITS).astype(int).tolist())
         second = two >= 0
         flat[at[second] + 3] = pieces([b"; "])
-        cited = (at + 2, at[second] + 4), (one, two[second]), (deal, deal[second])
-        self._cite(flat, *map(np.concatenate, cited), features=features)
+        cited = np.append(at + 2, at[second] + 4), np.append(one, two[second])
+        self._cite(flat, *cited, np.append(deal, deal[second]), features)
         news[places, 3 + width] = _BETWEEN[np.minimum(counts[::2], 1)]
         news[places, -4] = self._endings.of_flags(np.column_stack([flags, counts[1::2] > 0]))
         news[places, -3] = pieces(numbers_json(amounts))

@@ -1,11 +1,9 @@
 """A model: trees, the encoding they read, their calibration, and a sample of past deals."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from hashlib import sha256
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +11,11 @@ from numpy.typing import NDArray
 
 from oppscore.base import Section, UserError
 from oppscore.crm.schema import DEAL, Schema
-from oppscore.features.encoder import Encoder, Encoding, Rows
 from oppscore.features.builder import fields_read
+from oppscore.features.encoder import Encoder, Encoding, Rows
 from oppscore.scoring.drivers import Ranking, rank, sigmoid, typical_effects
 from oppscore.scoring.kernel import Kernel
 from oppscore.scoring.trees import Trees
-
 
 
 class Calibration(Section):

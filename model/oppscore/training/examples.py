@@ -1,9 +1,8 @@
 """The rows that a model may learn from: leaks hidden, and weighted to look like a pipeline."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import inf, isnan
+from math import inf
 
 import numpy as np
 
@@ -12,17 +11,12 @@ from oppscore.features.encoder import Rows
 from oppscore.scoring.model import Model
 from oppscore.training.history import TrainingHistory
 from oppscore.training.leaks import find_leaks
-from oppscore.training.lifecycles import stale_after
 from oppscore.training.metrics import Outcomes
 from oppscore.training.table import Flags, Floats, Indexes, Table
 
 SETTLED = 0.9  # A cohort has matured when this share of it has closed, or been abandoned.
 MAX_BOOST = 4  # The most that an outcome may count for, to make up for those not yet known.
 ENOUGH = 25  # Won deals, and lost ones, for history to be worth using.
-
-# After the close, these would tell how long the deal lasted, or what closing did to it.
-_DATED = ("days_since", "days_left")
-_TIMED = ("age", "days_in_stage", "pushes", "changes", "growth")
 
 
 @dataclass(frozen=True)
@@ -40,7 +34,7 @@ class Examples:
 
     @cached_property
     def deal(self) -> Indexes:
-        return np.unique(self.table.ids.astype(str), return_inverse=True)[1]
+        return np.unique(self.table.deal, return_inverse=True)[1]
 
     @property
     def ended(self) -> Flags:
@@ -51,13 +45,12 @@ class Examples:
         arrays = {name: getattr(self, name)[rows] for name in ("final", "opened", "closed", "won")}
         return replace(self, table=self.table.take(rows), **arrays)
 
-    def of(self, ids: Collection[str]) -> "Examples":
+    def of(self, deals: Indexes) -> "Examples":
         """The rows of those of these deals that have closed."""
-        wanted = set(ids)
-        return self.take(self.ended & np.array([id in wanted for id in self.table.ids], bool))
+        return self.take(self.ended & np.isin(self.table.deal, deals))
 
     def rows_for(self, model: Model) -> Rows:
-        return model.encoder.encode(self.table.facts(model.card.columns), len(self.table))
+        return model.encoder.encode(self.table.features(model.card.columns), len(self.table))
 
     @property
     def outcomes(self) -> Outcomes:
@@ -137,23 +130,22 @@ def examples_of(history: TrainingHistory) -> Examples:
     }
 
     def suspect(column: Column) -> bool:
-        dated = column.measure in _DATED and (column.table, column.field) not in kept
-        return dated or column.source in leaks
+        # After the close, a date would tell how long the deal lasted.
+        dated = column.moves_daily and (column.table, column.field) not in kept
+        return (dated and not _is_timed(column)) or column.source in leaks
 
     def guessed(column: Column) -> bool:
         return (column.table, column.field) in history.hindsight and suspect(column)
 
-    final = history.latest.blank(lambda column: suspect(column) or column.measure in _TIMED)
-    final = replace(
-        final, time=np.array([_first_known(*history.lives[id][:2]) for id in final.ids])
-    )
+    opened, closed, _ = history.lifecycles
+    final = history.latest.blank(lambda column: suspect(column) or _is_timed(column))
+    first_known = np.where(np.isnan(opened) & (closed != inf), closed, opened)
+    final = replace(final, time=first_known[final.deal])
     stood = Table.join(final.columns, [history.replayed.blank(guessed), history.snapped])
     # A deal whose history shows that it closed on its first day was never in a pipeline.
-    instant = {
-        id for id in history.tracked if not history.lives[id].closed - history.lives[id].opened >= 1
-    }
-    seen = instant | set(stood.ids)
-    unseen = final.where(lambda id: id not in seen and history.lives[id].won is not None)
+    seen = ~np.isnan(history.tracked_from) & ~np.isnan(closed) & ~(closed - opened >= 1)
+    seen[stood.deal] = True
+    unseen = final.take((~seen & history.lifecycles.ended)[final.deal])
     examples = _labelled(history, stood, unseen, leaks)
     matured = examples.outcomes.take(examples.matured)
     if len(stood) and matured.fewest >= ENOUGH:
@@ -166,13 +158,13 @@ def _labelled(
     history: TrainingHistory, stood: Table, final: Table, leaks: dict[str, str]
 ) -> Examples:
     table = Table.join(stood.columns, [stood, final])
-    lives = [history.lives[id] for id in table.ids]
-    opened, closed = np.array([life[:2] for life in lives]).reshape(-1, 2).T
-    won = np.array([life.won is True for life in lives], bool)
+    lives, stale = history.lifecycles.take(table.deal), history.lifecycles.stale_after
     is_final = np.arange(len(table)) >= len(stood)
-    stale = stale_after(history.lives.values())
-    return Examples(table, is_final, opened, closed, won, leaks, stale, history.end)
+    return Examples(
+        table, is_final, lives.opened, lives.closed, lives.won, leaks, stale, history.end
+    )
 
 
-def _first_known(opened: float, closed: float) -> float:
-    return closed if isnan(opened) and closed != inf else opened
+def _is_timed(column: Column) -> bool:
+    """It is right at any moment of a deal's history, and after the close tells of the close."""
+    return column.reads_history or column.measure == "age"

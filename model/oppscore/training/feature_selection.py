@@ -33,7 +33,7 @@ def _varies(ended: Examples, column: Column) -> bool:
     values = ended.table[column][known]
     # Final rows are blank where others are not, and that is no news about a deal.
     partly = not known[~ended.final].all() if column.source in ended.leaks else not known.all()
-    return partly or any(value != values[0] for value in values)
+    return partly or bool((values != values[:1]).any())
 
 
 def _idle(history: TrainingHistory, ended: Examples, column: Column) -> str:
@@ -43,7 +43,7 @@ def _idle(history: TrainingHistory, ended: Examples, column: Column) -> str:
         return "empty"
     if column.measure == "age":
         return "no history shows the deal while open, and its whole duration is not its age"
-    if column.measure in ("days_since", "days_left"):
+    if column.moves_daily and not column.reads_history:
         return "a date, and no history shows it while the deal was open"
     return "never filled while a past deal was open"
 
@@ -61,7 +61,7 @@ def missing_indicators(
     history: TrainingHistory, ended: Examples, columns: list[Column]
 ) -> list[Column]:
     """Ablation resets a field to "unknown". Where empty is news, it needs its own sign."""
-    is_open = np.array([history.lives[id].won is None for id in history.latest.ids], bool)
+    is_open = history.lifecycles.open[history.latest.deal]
     indicators: dict[bytes, Column] = {}  # A missing account empties all its fields at once.
     for indicator in dict.fromkeys(column.emptiness() for column in columns):
         empty = ended.table.known(indicator)

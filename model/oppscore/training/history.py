@@ -1,203 +1,211 @@
 """All that exports, history and snapshots say about past deals, before anything is judged."""
 
-import gc
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from math import ceil, floor, isfinite
-from random import Random
+from math import floor
 
 import numpy as np
+from numpy.typing import NDArray
 
-from oppscore.crm.events import Event
-from oppscore.crm.records import Record
-from oppscore.crm.schema import DEAL, Schema
-from oppscore.crm.store import Store
+from oppscore.crm.arrays import bounds_of, grow
+from oppscore.crm.reading import DELETED
+from oppscore.crm.schema import Schema
+from oppscore.crm.state import GONE, OPEN, State
 from oppscore.crm.values import DAY
+from oppscore.features.backfill import backfill
+from oppscore.features.builder import Deals
 from oppscore.features.columns import Column, offered_columns
-from oppscore.features.facts import Batch
-from oppscore.training.lifecycles import Lifecycle, days, lifecycle_of
-from oppscore.training.replay import Replay
-from oppscore.training.table import Table, key
+from oppscore.training.lifecycles import Lifecycles, days, lifecycles_of
+from oppscore.training.table import Flags, Floats, Indexes, Table, key
 
 ROWS_A_DEAL = 3  # On average. More add little, since a deal's rows share one outcome.
 MAX_ROWS = 60_000  # Above this a deal gets fewer rows, but never none.
-_BATCH = 10_000
-_SHARED = 5  # Days.
 
-Snapshots = Iterable[tuple[datetime, Store]]
+Snapshots = Iterable[tuple[datetime, State]]
 
 
 @dataclass(frozen=True)
 class TrainingHistory:
-    """A row's weight is the share of the open pipeline that it stands for."""
+    """Deals are numbered in the order of their ids. A row's weight is the share of the open
+    pipeline that it stands for."""
 
     schema: Schema
-    lives: dict[str, Lifecycle]
+    ids: NDArray[np.object_]
+    lifecycles: Lifecycles
+    tracked_from: Floats  # When each deal's history starts; NaN if it has none.
     latest: Table  # Each deal as last seen. For a closed deal, that is after the close.
     replayed: Table  # Deals as they stood while open, but for the fields in `hindsight`.
     snapped: Table  # Deals exactly as they stood while open.
     hindsight: set[tuple[str, str]]
-    tracked: set[str]  # The deals that have a history.
     unmatched: dict[str, dict[str, int]]
     end: float
+    is_dated: bool  # Some event says when it was made.
 
-    def without(self, ids: Collection[str]) -> "TrainingHistory":
+    def without(self, deals: Indexes) -> "TrainingHistory":
         """As if these deals had never been."""
-        lives = {id: self.lives[id] for id in self.lives.keys() - set(ids)} if ids else self.lives
+        standing = self.lifecycles.standing.copy()
+        standing[deals] = GONE
         tables = (self.latest, self.replayed, self.snapped)
-        latest, replayed, snapped = (table.where(lives.__contains__) for table in tables)
-        tracked = self.tracked & lives.keys()
+        latest, replayed, snapped = (table.take(standing[table.deal] != GONE) for table in tables)
+        lifecycles = self.lifecycles._replace(standing=standing)
         return replace(
-            self, lives=lives, latest=latest, replayed=replayed, snapped=snapped, tracked=tracked
+            self, lifecycles=lifecycles, latest=latest, replayed=replayed, snapped=snapped
         )
 
 
 def read_history(
-    schema: Schema,
-    events: Iterable[Event],
-    snapshots: Snapshots = (),
-    *,
-    also: Sequence[Column] = (),
-    seed: int = 0,
+    state: State, snapshots: Snapshots = (), *, also: Sequence[Column] = (), seed: int = 0
 ) -> TrainingHistory:
-    """`also` adds columns that the config no longer offers, such as an older model's."""
-    collecting = gc.isenabled()
-    gc.disable()  # It would walk a million records again and again, and they hold no cycles.
-    try:
-        return history_of(Replay(schema, events), snapshots, also=also, seed=seed)
-    finally:
-        if collecting:
-            gc.enable()
-
-
-def history_of(
-    replay: Replay, snapshots: Snapshots = (), *, also: Sequence[Column] = (), seed: int = 0
-) -> TrainingHistory:
-    offered = offered_columns(replay.schema)
+    """It backfills the state. `also` adds columns that the config no longer offers, such as an
+    older model's."""
+    offered, random = offered_columns(state.schema), np.random.default_rng(seed)
     wanted = (*offered, *(column.emptiness() for column in offered), *also)
     columns = list({key(column): column for column in wanted}.values())
-    random, spans = Random(seed), replay.open_days()
-    replayed = Table.join(columns, _replayed(replay, spans, columns, random))
-    sights = SnapshotSampler(replay, columns, random)
-    for time, store in snapshots:
-        sights.add(days(time), store)
-    lives = {id: _by(life, sights.end) for id, life in sights.lives.items()}
+    lifecycles = lifecycles_of(state, np.arange(state.deals.ids.size))
+    starts, hindsight, end = backfill(state)
+    replayed = _replayed(state, lifecycles, starts / DAY, end / DAY, columns, random)
+    sampler = SnapshotSampler(state, lifecycles, end / DAY, columns, random)
+    for time, snapshot in snapshots:
+        sampler.add(days(time), snapshot)
+    order, latest = _by_id(state), sampler.latest()
+    lifecycles, numbers = sampler.lifecycles.take(order), np.argsort(order)
+    # A lost deal often keeps a close date that is yet to come.
+    lifecycles.closed[lifecycles.ended & (lifecycles.closed > sampler.end)] = sampler.end
+    tables = (latest, _a_deal_weighs_one(replayed), _a_deal_weighs_one(sampler.snapped()))
+    latest, replayed, snapped = (replace(table, deal=numbers[table.deal]) for table in tables)
     history = TrainingHistory(
-        replay.schema,
-        lives,
-        sights.latest(),
-        _a_deal_weighs_one(replayed),
-        _a_deal_weighs_one(Table.join(columns, sights.snapped)),
-        replay.hindsight,
-        set(spans),
-        sights.store.unmatched(),
-        sights.end,
+        state.schema,
+        np.array(state.deals.ids_of(order), object),
+        lifecycles,
+        np.append(starts / DAY, np.full(len(order) - len(starts), np.nan))[order],
+        latest.take(np.argsort(latest.deal)),
+        replayed,
+        snapped,
+        hindsight,
+        sampler.state.unmatched(),
+        sampler.end,
+        end > 0,
     )
-    return history.without(())
+    return history.without(order[:0])
+
+
+def open_at_end_of(state: State, rows: Indexes, day: Floats) -> tuple[Flags, Deals]:
+    """Which deals were open at the end of their days, and those, to be read as they stood."""
+    deals = Deals.of(state, rows, day, (day + 1) * DAY)
+    records = state.deals.read(rows, state.schema.outcome.fields, deals.before)
+    was_open: Flags = state.standing(records) == OPEN
+    return was_open, deals.take(was_open)
+
+
+def _by_id(state: State) -> Indexes:
+    """Every row, in an order that the order of arrival has no part in."""
+    ids = state.deals.ids_of(np.arange(state.deals.ids.size))
+    return np.array(sorted(range(len(ids)), key=ids.__getitem__), np.int64)
 
 
 def _replayed(
-    replay: Replay, spans: dict[str, range], columns: list[Column], random: Random
-) -> Iterator[Table]:
-    """Evenly spaced days of each deal's life, each weighted by the days that it stands for."""
-    total = sum(map(len, spans.values()))
-    step = max(total / min(MAX_ROWS, ROWS_A_DEAL * len(spans)), 1) if total else 1
-    wanted: dict[int, list[str]] = defaultdict(list)
-    weights = {}
-    for id in sorted(spans):
-        if span := spans[id]:
-            count, phase = max(round(len(span) / step), 1), random.random()
-            weights[id] = len(span) / count
-            # Long deals share their days, since a batch costs much the same whatever its size.
-            some = span[-span.start % _SHARED :: _SHARED] if weights[id] >= _SHARED else span
-            for day in {some[floor((n + phase) * len(some) / count)] for n in range(count)}:
-                wanted[day].append(id)
-    for day, ids, batch in replay.batches(wanted):
-        yield Table.read(columns, batch, ids, day + 1, [weights[id] for id in ids])
+    state: State,
+    lifecycles: Lifecycles,
+    starts: Floats,
+    end: float,
+    columns: list[Column],
+    random: np.random.Generator,
+) -> Table:
+    """Evenly spaced days of each deal's life, each weighted by the days that it stands for.
+
+    With a step of 20 days, a deal that was open for 50 gives two rows 25 days apart, of weight 25.
+    """
+    lengths = np.floor(np.minimum(lifecycles.closed, end)) - np.floor(starts)
+    rows = _by_id(state)
+    rows = rows[(lifecycles.standing[rows] != GONE) & (lengths[rows] > 0)]
+    step = max(lengths[rows].sum() / max(min(MAX_ROWS, ROWS_A_DEAL * len(rows)), 1), 1)
+    counts = np.maximum(np.rint(lengths[rows] / step), 1).astype(np.int64)
+    deal, weights = np.repeat(np.arange(len(rows)), counts), lengths[rows] / counts
+    turn = np.arange(len(deal)) - bounds_of(counts)[deal] + random.random(len(rows))[deal]
+    day = np.floor(starts[rows[deal]]) + np.floor(turn * weights[deal])
+    was_open, deals = open_at_end_of(state, rows[deal], day)
+    return Table.read(columns, state, deals, deals.today + 1, weights[deal][was_open])
 
 
 def _a_deal_weighs_one(table: Table) -> Table:
     """On average. That puts days of history and counts of snapshots on one scale."""
-    return replace(table, weight=table.weight * len(set(table.ids)) / (table.weight.sum() or 1))
+    deals = np.count_nonzero(np.bincount(table.deal))
+    return replace(table, weight=table.weight * deals / (table.weight.sum() or 1))
 
 
-def _newest_date(lives: Collection[Lifecycle]) -> float:
+def _newest_date(lifecycles: Lifecycles) -> float:
     """About when undated exports were taken, whatever a stray date far ahead says."""
-    dates = [life.opened for life in lives] + [life.closed for life in lives if life.won]
-    return float(np.quantile(list(filter(isfinite, dates)) or [0], 0.999, method="higher"))
-
-
-def _by(life: Lifecycle, end: float) -> Lifecycle:
-    """A lost deal often keeps a close date that is yet to come."""
-    return life._replace(closed=end) if life.won is not None and life.closed > end else life
+    opened, closed, standing = lifecycles
+    dates = np.append(opened[standing != GONE], closed[lifecycles.won])
+    dates = dates[np.isfinite(dates)]
+    return float(np.quantile(dates, 0.999, method="higher")) if len(dates) else 0.0
 
 
 class SnapshotSampler:
-    """Follows the deals from the exports through the snapshots."""
+    """Follows the deals from the exports through the snapshots. It numbers them by the exports'
+    rows, and adds a row for each that the exports lack."""
 
-    def __init__(self, replay: Replay, columns: list[Column], random: Random) -> None:
-        self.store, self.lives = replay.store, dict(replay.lives)
-        self.snapped: list[Table] = []
-        self._schema, self._columns, self._random = replay.schema, columns, random
-        self._times_open: Counter[str] = Counter()
-        self._settled: dict[str, int] = {}  # The hash of each closed deal's state.
-        self._open: list[str] = []
-        self.end = max(replay.end, _newest_date(self.lives.values()))
-        self._latest = list(self._read(list(self.lives), self.end))
+    def __init__(
+        self,
+        exports: State,
+        lifecycles: Lifecycles,
+        end: float,
+        columns: list[Column],
+        random: np.random.Generator,
+    ) -> None:
+        self.state, self.lifecycles, self.end = (
+            exports,
+            lifecycles,
+            max(end, _newest_date(lifecycles)),
+        )
+        self._ids, self._columns, self._random = exports.deals.ids, columns, random
+        self._times_open = np.zeros(0, np.int64)
+        self._open = np.zeros(0, np.int64)  # Rows of the last snapshot.
+        self._snapped: list[Table] = []
+        self._latest = [self._read(np.flatnonzero(lifecycles.standing != GONE), self.end)]
 
-    def add(self, time: float, store: Store) -> None:
-        self.store, self._open, self.end, ended = store, [], max(self.end, time), []
-        for id, state in store.states[DEAL].items():
-            if self._settled.get(id) == hash(state):
-                continue
-            deal = Record.load(state)
-            if deal.deleted:
-                self.lives.pop(id, None)
-            elif deal.exists and self._note(id, deal, time):
-                ended.append(id)
-            if id in self.lives and self.lives[id].won is not None:
-                self._settled[id] = hash(state)
-        self._latest += self._read(sorted(ended), time)
-        self._snap(time)
+    def add(self, time: float, state: State) -> None:
+        self.state, self.end, rows = state, max(self.end, time), _by_id(state)
+        rows = rows[state.deals.holds(rows)]
+        deals, seen = self._numbers(rows), lifecycles_of(state, rows)
+        known, summaries = self.lifecycles.take(deals), state.deals.read(rows).summaries
+        # An export can be newer than the snapshot, and know how the deal ended.
+        overtaken = known.ended & ~(summaries["changed_at"] / DAY > known.closed)
+        ended = seen.ended & (seen.standing != known.standing)
+        seen.closed[ended] = np.fmin(seen.closed[ended], time)
+        news = ended | (seen.open & ~overtaken) | (summaries["status"] >= DELETED)
+        for own, theirs in zip(self.lifecycles, seen, strict=True):
+            own[deals[news]] = theirs[news]
+        self._latest.append(self._read(rows[ended], time))
+        self._sample(time, rows[seen.open], deals[seen.open])
+        self._open = rows[seen.open & ~overtaken]
 
     def latest(self) -> Table:
-        table = Table.join(self._columns, [*self._latest, *self._read(self._open, self.end)])
-        newest = {id: row for row, id in enumerate(table.ids)}
-        return table.take(np.array([newest[id] for id in sorted(newest)], np.int64))
+        table = Table.join(self._columns, [*self._latest, self._read(self._open, self.end)])
+        return table.take(len(table) - 1 - np.unique(table.deal[::-1], return_index=True)[1])
 
-    def _note(self, id: str, deal: Record, time: float) -> bool:
-        """Say whether the deal's outcome is news."""
-        outcome, before = self._schema.outcome, self.lives.get(id)
-        stamps = [deal.patched[name] for name in outcome.won | outcome.lost if name in deal.patched]
-        life = lifecycle_of(self._schema, deal, max(stamps)[0] / DAY if stamps else None)
-        if life.won is None:
-            changed = max([deal.whole or [0], *deal.patched.values()])[0] / DAY
-            # An export can be newer than the snapshot, and know how the deal ended.
-            if not (before and before.won is not None and not changed > before.closed):
-                self.lives[id] = life
-            self._open.append(id)
-        elif before is None or before.won != life.won:
-            self.lives[id] = life if life.closed <= time else life._replace(closed=time)
-            return True
-        return False
+    def snapped(self) -> Table:
+        return Table.join(self._columns, self._snapped)
 
-    def _snap(self, time: float) -> None:
+    def _sample(self, time: float, rows: Indexes, deals: Indexes) -> None:
         """A deal's first sights all become rows. Later ones are sampled, and weigh more."""
-        weights = {}
-        for id in sorted(self._open):
-            self._times_open[id] += 1
-            weight = ceil(self._times_open[id] / ROWS_A_DEAL)
-            if self._random.random() * weight < 1 and time <= self.lives[id].closed:
-                weights[id] = weight
-        self._open = [id for id in self._open if self.lives[id].won is None]
-        for table in self._read(list(weights), time):
-            self.snapped.append(replace(table, weight=np.array([weights[i] for i in table.ids])))
+        grow(self._times_open, self._ids.size)
+        self._times_open[deals] += 1
+        weights = np.ceil(self._times_open[deals] / ROWS_A_DEAL)
+        chosen = self._random.random(len(rows)) * weights < 1
+        chosen &= time <= self.lifecycles.closed[deals]
+        self._snapped.append(replace(self._read(rows[chosen], time), weight=weights[chosen]))
 
-    def _read(self, ids: list[str], time: float) -> Iterator[Table]:
-        for start in range(0, len(ids), _BATCH):
-            some = ids[start : start + _BATCH]
-            deals = [Record.load(self.store.states[DEAL][id]) for id in some]
-            batch = Batch(self._schema, self.store, some, deals, floor(time))
-            yield Table.read(self._columns, batch, some, time)
+    def _numbers(self, rows: Indexes) -> Indexes:
+        numbers = self._ids.add(self.state.deals.ids.take(rows))
+        more = self._ids.size - len(self.lifecycles.standing)
+        unknown = zip(self.lifecycles, (np.nan, np.inf, GONE), strict=True)
+        self.lifecycles = Lifecycles(
+            *(np.append(it, np.full(more, blank)) for it, blank in unknown)
+        )
+        return numbers
+
+    def _read(self, rows: Indexes, time: float) -> Table:
+        table = Table.read(self._columns, self.state, Deals.of(self.state, rows, floor(time)), time)
+        return replace(table, deal=self._numbers(rows))

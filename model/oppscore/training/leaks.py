@@ -18,7 +18,6 @@ from oppscore.discovery.draft import words
 from oppscore.features.columns import Column
 from oppscore.features.encoder import Encoder
 from oppscore.training.history import TrainingHistory
-from oppscore.training.lifecycles import stale_after
 from oppscore.training.metrics import auc
 from oppscore.training.table import Flags, Floats, Indexes, Table
 
@@ -30,7 +29,6 @@ GIVEAWAY = 0.99  # With such an AUC by itself, a field stays only if open deals 
 FOLLOWS = 0.95  # A rank correlation that marks one field as computed from another.
 
 OVERWRITTEN = "closing overwrites it, and no history shows what it held before"
-_PLAIN = ("value", "values", "count", "total", "average")
 
 
 def find_leaks(history: TrainingHistory) -> dict[str, str]:
@@ -83,21 +81,19 @@ class Mix(NamedTuple):
 
 class _Guard:
     def __init__(self, history: TrainingHistory) -> None:
-        self._past, self._schema, self._table = history, history.schema, history.latest
-        lives = [history.lives[id] for id in history.latest.ids]
-        self._opened, self._closed = np.array([life[:2] for life in lives]).reshape(-1, 2).T
-        self._won = np.array([life.won is True for life in lives], bool)
-        self._lost = np.array([life.won is False for life in lives], bool)
+        self._history, self._schema, self._table = history, history.schema, history.latest
+        lives = history.lifecycles.take(history.latest.deal)
+        self._opened, self._closed, self._won, self._lost = *lives[:2], lives.won, lives.lost
         self._ended = self._won | self._lost
         self._open = ~self._ended
         # Abandoned deals are losers in all but name, so they are no yardstick.
-        self._live = self._open & ~(history.end - self._opened > stale_after(lives))
+        self._live = self._open & ~(history.end - self._opened > lives.stale_after)
 
     def objections(self, column: Column) -> Iterator[str | None]:
         yield self._by_name(column)
         yield self._filled_at_close(column)
         filled = self._table.known(column)[self._ended].any()
-        if column.measure not in _PLAIN or not (filled and self._won.any() and self._lost.any()):
+        if not column.is_plain or not (filled and self._won.any() and self._lost.any()):
             return
         yield self._id(column)
         yield self._changed_at_close(column)
@@ -127,7 +123,11 @@ class _Guard:
         return None
 
     def _filled_at_close(self, column: Column) -> str | None:
-        if column.measure not in (*_PLAIN, "days_since") or len(set(self._open)) < 2:
+        if (
+            not (column.is_plain or column.measure == "days_since")
+            or not self._open.any()
+            or self._open.all()
+        ):
             return None
         filled = self._table.known(column)
         closed, open = filled[self._ended].mean(), filled[self._open].mean()
@@ -242,18 +242,19 @@ class _Guard:
             # An edge has a range to itself, so a much used value such as 0 stands alone.
             place = np.searchsorted(edges, values) + np.searchsorted(edges, values, "right")
             return _one_hot(np.where(known, place + 1, 0))
-        facts = self._table.facts([column])
-        encoder = Encoder.fit([column], facts)
-        held = encoder.matrix(encoder.encode(facts, len(values)))[:, 1:]
+        values_read = self._table.features([column])
+        encoder = Encoder.fit([column], values_read)
+        held = encoder.matrix(encoder.encode(values_read, len(values)))[:, 1:]
         return sparse.hstack([sparse.csr_matrix(~known[:, None] * 1.0), held]).tocsr()
 
     @cached_property
     def _seen_before(self) -> tuple[Indexes, Table]:
         """The closed deals that were also seen open, and the last such sight of each."""
-        stood = Table.join(self._table.columns, [self._past.replayed, self._past.snapped])
-        last = {stood.ids[row]: row for row in np.argsort(stood.time, kind="stable")}
-        rows = np.flatnonzero(self._ended & np.array([id in last for id in self._table.ids], bool))
-        return rows, stood.take(np.array([last[id] for id in self._table.ids[rows]], np.int64))
+        stood = Table.join(self._table.columns, [self._history.replayed, self._history.snapped])
+        last, order = np.full(len(self._history.ids), -1), np.argsort(stood.time, kind="stable")
+        last[stood.deal[order]] = order
+        rows = np.flatnonzero(self._ended & (last[self._table.deal] >= 0))
+        return rows, stood.take(last[self._table.deal[rows]])
 
     @cached_property
     def _stages(self) -> Any:

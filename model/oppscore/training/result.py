@@ -1,7 +1,6 @@
 """Everything that training found out, for the model's card and for its report."""
 
 from dataclasses import asdict, dataclass
-from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from oppscore.training.evidence import Evidence
 from oppscore.training.examples import Examples
 from oppscore.training.history import TrainingHistory
 from oppscore.training.holdout import Holdout
-from oppscore.training.lifecycles import moment
+from oppscore.training.lifecycles import time_of
 from oppscore.training.recency import Recency
 from oppscore.training.verdict import Verdict
 
@@ -28,14 +27,14 @@ class TrainingResult:
 
     @property
     def counts(self) -> dict[str, int]:
-        lives, examples = self.history.lives.values(), self.examples
+        lives, examples = self.history.lifecycles, self.examples
         stale = self.history.end - examples.stale_after
         return {
-            "won": sum(life.won is True for life in lives),
-            "lost": sum(life.won is False for life in lives),
-            "open": sum(life.won is None for life in lives),
-            "stale": sum(life.won is None and life.opened < stale for life in lives),
-            "born_closed": sum(life.closed <= life.opened for life in lives),
+            "won": int(lives.won.sum()),
+            "lost": int(lives.lost.sum()),
+            "open": int(lives.open.sum()),
+            "stale": int((lives.open & (lives.opened < stale)).sum()),
+            "born_closed": int((lives.ended & (lives.closed <= lives.opened)).sum()),
             "with_history": len(np.unique(examples.deal[examples.ended & ~examples.final])),
             "final_only": int((examples.ended & examples.final).sum()),
             "tested": len(np.unique(examples.deal[origins(self.holdout.folds)])),
@@ -52,7 +51,7 @@ class TrainingResult:
             return "cross-validation, with duplicates kept together"
         return (
             f"a split by time: it learnt from deals closed before "
-            f"{moment(self.holdout.cut):%Y-%m-%d}, and was tested on the pipeline from then on"
+            f"{time_of(self.holdout.cut):%Y-%m-%d}, and was tested on the pipeline from then on"
         )
 
     @property
@@ -81,7 +80,8 @@ class TrainingResult:
     def summary(self) -> dict[str, Any]:
         """As JSON, and small."""
         model, *rivals = self.evidence.figures.items()
-        closings = [life.closed for life in self.history.lives.values() if isfinite(life.closed)]
+        closings = self.history.lifecycles.closed[self.history.lifecycles.ended]
+        closings = closings[np.isfinite(closings)]
         summary = {
             "signal": self.verdict.signal,
             "verdict": self.verdict.text,
@@ -95,7 +95,7 @@ class TrainingResult:
             "half_life": self.recency and self.recency.half_life,
             "parameters": asdict(self.holdout.tuning.parameters),
             "deals": self.counts,
-            "seen_until": moment(max(closings)).isoformat() if closings else None,
+            "seen_until": time_of(closings.max()).isoformat() if len(closings) else None,
         }
         return dict(_rounded(summary))
 

@@ -1,6 +1,5 @@
 """From a CRM's past to a model."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -9,8 +8,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from oppscore.base import UserError
-from oppscore.crm.events import Event
 from oppscore.crm.schema import Schema
+from oppscore.crm.state import State
 from oppscore.features.columns import Column
 from oppscore.features.encoder import Encoder
 from oppscore.scoring.model import Card, Model, Sample
@@ -46,8 +45,8 @@ class Trained:
         return render(self.model, self.result, grades)
 
 
-def train(schema: Schema, events: Iterable[Event], settings: TrainingSettings) -> Model:
-    return learn(read_history(schema, events, seed=settings.seed), settings).model
+def train(state: State, settings: TrainingSettings) -> Model:
+    return learn(read_history(state, seed=settings.seed), settings).model
 
 
 def learn(
@@ -77,9 +76,8 @@ def learn(
 
 
 def _require_outcomes(history: TrainingHistory, settings: TrainingSettings) -> None:
-    won, lost, open = (
-        sum(life.won is end for life in history.lives.values()) for end in (True, False, None)
-    )
+    lives = history.lifecycles
+    won, lost, open = lives.won.sum(), lives.lost.sum(), lives.open.sum()
     if min(won, lost) < settings.min_outcomes:
         raise UserError(
             f"Too few closed deals to learn from: {won:,} won and {lost:,} lost ({open:,} are "
@@ -99,24 +97,24 @@ def _require_columns(columns: list[Column], left_out: dict[str, str]) -> None:
 
 def _encoded(examples: Examples, columns: list[Column], settings: TrainingSettings) -> Data:
     ended = np.flatnonzero(examples.ended)
-    facts = [values[ended] for values in examples.table.facts(columns)]
+    features = [values[ended] for values in examples.table.features(columns)]
     deal = examples.deal[ended]
     # A category is rare by its deals, however many rows they have.
     order = np.random.default_rng(0).permutation(len(deal))
     once = order[np.unique(deal[order], return_index=True)[1]]
     encoder = Encoder.fit(
-        columns, [values[once] for values in facts], buckets=settings.text_buckets
+        columns, [values[once] for values in features], buckets=settings.text_buckets
     )
     if examples.final.all() and np.isnan(examples.opened).all():
-        deal = _duplicates(facts)
+        deal = _duplicates(features)
     outcomes = Outcomes(examples.won[ended], examples.weights()[ended], deal)
-    return Data(encoder, encoder.encode(facts, len(ended)), outcomes, ended)
+    return Data(encoder, encoder.encode(features, len(ended)), outcomes, ended)
 
 
-def _duplicates(facts: list[Any]) -> Any:
+def _duplicates(features: list[Any]) -> Any:
     """One number for all rows that are the same, so that a copy is never its original's test."""
     numbers: dict[str, int] = {}
-    rows = map(repr, zip(*(values.tolist() for values in facts), strict=True))
+    rows = map(repr, zip(*(values.tolist() for values in features), strict=True))
     same = np.array([numbers.setdefault(row, len(numbers)) for row in rows])
     return np.where(np.bincount(same)[same] > MAX_COPIES, len(numbers) + np.arange(len(same)), same)
 

@@ -101,9 +101,10 @@ def is_standard(name: str) -> bool:
 
 def _check_nesting(fields: dict[str, Any]) -> None:
     for name, value in fields.items():
-        try:
-            values.anything(value)
-        except ValueError:
-            raise BadEventError(
-                f"The field {name[:80]!r} is nested more than {MAX_NESTING} deep."
-            ) from None
+        if _is_too_deep(value):
+            raise BadEventError(f"The field {name[:80]!r} is nested more than {MAX_NESTING} deep.")
+
+
+def _is_too_deep(value: Any, depth: int = 1) -> bool:
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return depth > MAX_NESTING or any(_is_too_deep(part, depth + 1) for part in parts)

@@ -47,6 +47,9 @@ class RecordBatch:
     keys: Callable[[], list[bytes | None]]
     message: Callable[[int], Message]
 
+    def timestamps(self) -> list[float]:
+        return [message.timestamp for message in self.messages()]
+
     def messages(self) -> list[Message]:
         return list(map(self.message, range(len(self.values))))
 

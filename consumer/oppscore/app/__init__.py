@@ -1,0 +1,1 @@
+"""Use cases. The command line and the Python API are thin layers over these."""

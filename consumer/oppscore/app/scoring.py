@@ -1,0 +1,245 @@
+"""Scoring and explaining without a stream: a state that stands still, read on one day."""
+
+from collections.abc import Callable, Iterator, Mapping
+from datetime import UTC, datetime
+from difflib import get_close_matches
+from functools import cached_property
+from math import inf
+from typing import Any, Self
+
+import numpy as np
+import orjson
+from pydantic import ValidationError
+
+from oppscore.app.past import Past, end_of
+from oppscore.base import UserError, describe
+from oppscore.config import Config
+from oppscore.crm.arrays import Indexes
+from oppscore.crm.cells import DATE, held, time_at
+from oppscore.crm.changes import Changes
+from oppscore.crm.events import UNDATED, Event
+from oppscore.crm.intake import Intake
+from oppscore.crm.reading import DELETED, MERGED
+from oppscore.crm.schema import DEAL
+from oppscore.crm.state import GONE, INCOMPLETE, OPEN, State
+from oppscore.crm.values import DAY, day_of, label, utc
+from oppscore.exports.tables import load_exports
+from oppscore.features import what_if
+from oppscore.features.builder import Deals, FeatureBuilder, fields_read
+from oppscore.scoring import messages
+from oppscore.scoring.explanation import details
+from oppscore.scoring.model import Model
+from oppscore.scoring.score import Explanation, WhatIf
+from oppscore.scoring.scorer import CHUNK, Scorer
+from oppscore.scoring.trend import NEW, follow_trends
+
+Tell = Callable[[str], None]
+
+
+class Selection:
+    """Some deals, their ids, and the clock to score them by."""
+
+    def __init__(self, deals: Deals, ids: list[str], now: datetime) -> None:
+        self.deals, self.ids, self.now = deals, ids, now
+
+    def __getitem__(self, some: slice) -> "Selection":
+        return Selection(self.deals.take(some), self.ids[some], self.now)
+
+    def keep(self, wanted: Any) -> "Selection":
+        places = np.arange(len(self.ids))[wanted]
+        return Selection(self.deals.take(places), [self.ids[at] for at in places], self.now)
+
+
+class Scoring:
+    """`tell` is given what a user must know about a result, such as deals that it leaves out."""
+
+    def __init__(
+        self, config: Config, model: Model, state: State, tell: Tell, *, live: bool = False
+    ) -> None:
+        self.state, self.model = state, model
+        self._config, self._tell, self._live = config, tell, live
+        self._scorer, self._intake = Scorer(model, state, config.scoring), Intake(config)
+
+    @classmethod
+    def of_exports(
+        cls, config: Config, model: Model, tell: Tell, exported_at: datetime | None = None
+    ) -> Self:
+        model.check(config)
+        return cls(config, model, load_exports(config, exported_at), tell)
+
+    @classmethod
+    def of_stream(cls, config: Config, model: Model, tell: Tell) -> Self:
+        from oppscore.transport.cluster import Cluster
+        from oppscore.transport.state import load_state
+
+        with Cluster(config.kafka) as cluster:
+            return cls(config, model, load_state(cluster, config), tell, live=True)
+
+    def open_deals(self, as_of: datetime | None) -> Selection:
+        chosen = self._select(self.state.deals.rows(), as_of)
+        if (before := self._past_end(as_of)) == inf:
+            return chosen.keep(np.isin(self._standing(chosen.deals), (OPEN, INCOMPLETE)))
+        then = self._past.at(chosen.deals.rows, before)
+        chosen.deals = chosen.deals._replace(before=then.before)
+        was_open = (self._standing(chosen.deals) == OPEN) & ~then.unborn & ~then.untold
+        if untold := int(then.untold.sum()):
+            self._tell(
+                f"Left out {untold:,} deals: the data cannot tell how they stood on "
+                f"{chosen.now:%Y-%m-%d}, since no history goes back that far."
+            )
+        self._caution(was_open.any(), then.hindsight[was_open].any())
+        return chosen.keep(was_open)
+
+    def stored(self, id: str, as_of: datetime | None) -> Selection:
+        id = self.normalize(DEAL, id, {}).id
+        rows, before = self.state.deals.find([id]), self._past_end(as_of)
+        if not self.state.deals.holds(rows)[0]:
+            raise UserError(f"There is no deal with the id {id!r}.")
+        chosen = self._select(rows, as_of)
+        if before < inf:
+            then, date = self._past.at(rows, before), f"{chosen.now:%Y-%m-%d}"
+            if then.unborn[0]:
+                opened = time_at(self._past.lifecycles.opened[rows[0]] * DAY)
+                raise UserError(
+                    f"{id!r} did not exist on {date}: it was opened on {opened.date()}."
+                )
+            if then.untold[0]:
+                raise UserError(
+                    f"The data cannot tell how {id!r} stood on {date}: all that it has of the "
+                    "deal is later. Add a [[history]] that goes back that far."
+                )
+            chosen.deals = chosen.deals._replace(before=then.before)
+            self._caution(self._standing(chosen.deals)[0] == OPEN, then.hindsight[0])
+        if self._standing(chosen.deals)[0] == GONE:
+            (record,) = self.state.deals.read(rows, (), chosen.deals.before).summaries
+            why = ", as it was deleted" if record["status"] == DELETED else ""
+            if record["status"] == MERGED:
+                why = (
+                    f", as it was merged into {self.state.deals.ids_of(record['into'][None])[0]!r}"
+                )
+            raise UserError(f"There is no deal with the id {id!r}{why}.")
+        return chosen
+
+    def given(self, rows: Changes, as_of: datetime | None) -> Selection:
+        """Rows that the user brings, each in the place of a stored deal and with its history."""
+        now, before = _clock(as_of), self._past_end(as_of)
+        if before < inf:
+            self._caution(True, False)
+        deals = what_if.given(self.state, rows, day_of(now), before)
+        return Selection(deals, rows.ids.to_strings(), now)
+
+    def opened_by(self, chosen: Selection, as_of: datetime | None) -> Selection:
+        """Without the deals that were opened after the date."""
+        deals, created = chosen.deals, self._config.roles.created
+        if not created:
+            return chosen
+        later = deals.table.read(deals.rows, [created]).numbers(created) >= end_of(as_of)
+        if later.any():
+            self._tell(
+                f"Left out {later.sum():,} deals that were opened after {chosen.now.date()}."
+            )
+        return chosen.keep(~later)
+
+    def normalize(self, entity: str, id: str, fields: Mapping[str, Any]) -> Event:
+        try:
+            row = Event(entity=entity, id=id, op="upsert", time=UNDATED, fields=dict(fields))
+        except ValidationError as error:
+            raise UserError(f"That is no deal: {describe(error)}.") from None
+        return self._intake.normalize(row)
+
+    def scores(self, chosen: Selection) -> Iterator[list[bytes]]:
+        """The deals' scores as JSON, in order and some at a time, as the stream would first
+        publish them. A deal that is gone has none."""
+        chosen = chosen.keep(self._standing(chosen.deals) != GONE)
+        for start in range(0, len(chosen.ids), CHUNK):
+            some = chosen[start : start + CHUNK]
+            yield _finished(self._scorer.score(some.deals, some.ids), some.now, NEW)
+
+    def explain(self, deal: Selection, changes: Mapping[str, Any]) -> Explanation:
+        """`changes` names the deal's fields plainly, and a related record's as `table.field`."""
+        if not changes:
+            return self._explain(deal)
+        edits: dict[str, Any] = {}
+        overrides: dict[tuple[str, str], Any] = {}
+        for name, value in changes.items():
+            entity, field, value = self._change(name, value)
+            if entity == DEAL:
+                edits[field] = value
+            else:
+                overrides[entity, field] = value
+        changed = what_if.edited(deal.deals, [edits])._replace(overrides=overrides)
+        for entity, field in overrides:
+            self._require_record(changed, entity, field)
+        explanation = self._explain(Selection(changed, deal.ids, deal.now))
+        before = orjson.loads(next(self.scores(deal))[0])["probability"]
+        explanation.what_if = WhatIf(fields=dict(changes), before=before)
+        return explanation
+
+    def _explain(self, deal: Selection) -> Explanation:
+        deals, drafts = deal.deals, self._scorer.score(deal.deals, deal.ids)
+        notes, least = deals.table.notes.take(deals.rows), self._config.scoring.trend_points
+        today, settling = day_of(deal.now), np.zeros(1, bool)
+        trends, _ = follow_trends(notes, drafts.probabilities, settling, today, least)
+        score = orjson.loads(_finished(drafts, deal.now, trends)[0]) | {"cause": None}
+        if score["status"] == "scored":
+            score |= details(self._scorer, deals)
+        if (role := self._config.roles.name or "") in deals.table.fields.numbers:
+            (name,) = deals.table.read(deals.rows, [role], deals.before).column(role).tolist()
+            score["name"] = name and label(name)
+        return Explanation(**score)
+
+    def _change(self, name: str, value: Any) -> tuple[str, str, Any]:
+        tables = self.state.tables
+        entity, _, field = name.partition(".")
+        if entity not in tables or not field:
+            entity, field = DEAL, name
+        for field, value in (self.normalize(entity, "-", {field: value}).fields or {}).items():  # noqa: B020
+            fields = tables[entity].fields
+            if entity != DEAL and fields.forms[fields.numbers[field]] == DATE:
+                value = held(value, DATE)
+            return entity, field, tuple(value) if entity != DEAL and type(value) is list else value
+        names = [f if t == DEAL else f"{t}.{f}" for t in tables for f in tables[t].fields.names]
+        nearest = get_close_matches(name, names, 1, cutoff=0)[0]
+        raise UserError(f"The config has no field `{name}`. The nearest is `{nearest}`.")
+
+    def _require_record(self, deal: Deals, entity: str, field: str) -> None:
+        schema = self._config
+        if entity in schema.joins and not any(join.backward for join in schema.route(entity)):
+            builder = FeatureBuilder(self.state, deal, fields_read(schema, (), [(entity, field)]))
+            if builder.has(entity)[0]:
+                return
+        raise UserError(f"The deal points at no {entity} record, so there is none to change.")
+
+    def _select(self, rows: Indexes, as_of: datetime | None) -> Selection:
+        now = _clock(as_of)
+        return Selection(
+            Deals.of(self.state, rows, day_of(now)), self.state.deals.ids_of(rows), now
+        )
+
+    def _standing(self, deals: Deals) -> Indexes:
+        records = deals.table.read(deals.rows, self._config.outcome.fields, deals.before)
+        return self.state.standing(records)
+
+    def _past_end(self, as_of: datetime | None) -> float:
+        """Infinite unless the data goes on after the date."""
+        before = end_of(as_of)
+        return before if before < inf and before <= self._past.end else inf
+
+    def _caution(self, is_due: Any, undated: Any) -> None:
+        if is_due and (caution := self._past.caution(list(self.model.card.columns), bool(undated))):
+            self._tell(caution)
+
+    @cached_property
+    def _past(self) -> Past:
+        return Past(self.state, keeps_history=not self._live)
+
+
+def _clock(as_of: datetime | None) -> datetime:
+    return utc(as_of) if as_of else datetime.now(UTC)
+
+
+def _finished(drafts: messages.Drafts, now: datetime, trends: Indexes | int) -> list[bytes]:
+    nothing, new = (
+        messages.pieces([it] * len(drafts.ids)) for it in (b"null", messages.cause("new"))
+    )
+    return messages.finished(drafts.bodies(trends), drafts.rest, now, nothing, new)
