@@ -13,8 +13,8 @@ from benchmarks.peers.stacked import Layout, Stacked
 def measure(folder, model, rounds=7, batch=1000):
     """CPU microseconds a deal, for each contender, in a batch and one deal at a time."""
     crm = workload.Workload(batch * rounds, batch, seed=2)
-    facts = workload.facts(model.card.crm, model.card.columns, crm.load() + crm.edits(crm.deals))
-    rows = model.encoder.encode(facts, crm.deals)
+    values = workload.feature_values(model.card.crm, model.card.columns, crm.load() + crm.edits(crm.deals))
+    rows = model.encoder.encode(values, crm.deals)
     layout = Layout(folder)
     dense, places = np.tile(layout.defaults, (rows.size, 1)), layout.place[rows.features]
     dense[rows.owners, places] = rows.values

@@ -11,11 +11,11 @@ from oppscore.config import load_config
 from oppscore.crm.events import Event
 from oppscore.crm.intake import Intake
 from oppscore.crm.schema import DEAL
-from oppscore.crm.store import Store
+from oppscore.crm.state import State
 from oppscore.crm.values import day_of
 from oppscore.features.columns import offered_columns
 from oppscore.features.encoder import Encoder
-from oppscore.features.facts import Batch
+from oppscore.features.builder import Deals, features
 from oppscore.scoring.model import Card, Model, Sample
 from oppscore.scoring.registry import Registry
 
@@ -151,20 +151,17 @@ def write_project(folder: Path, trees=300, depth=6) -> Model:
     return model
 
 
-def facts(schema, columns, events):
-    store, intake = Store(schema), Intake(schema)
-    store.apply_all(intake.normalize(Event.parse(orjson.dumps(event))) for event in events)
-    ids = list(store.states[DEAL])
-    return Batch(schema, store, ids, [store.get(DEAL, id) for id in ids], day_of(NOW)).facts(
-        columns
-    )
+def feature_values(schema, columns, events):
+    state, intake = State(schema), Intake(schema)
+    state.apply_all(intake.normalize(Event.parse(orjson.dumps(event))) for event in events)
+    return features(state, Deals.of(state, state.deals.rows(), day_of(NOW)), columns)
 
 
 def _train(schema, trees, depth, size=20_000):
     workload, random = Workload(size, size // 5, seed=1), np.random.default_rng(1)
     events = workload.load() + workload.edits(size) + workload.edits(size)
     columns = offered_columns(schema)
-    values = facts(schema, columns, events)
+    values = feature_values(schema, columns, events)
     encoder = Encoder.fit(columns, values, buckets=64)
     rows = encoder.encode(values, size)
     # Every feature matters a little, so the trees grow full and read every group.

@@ -7,6 +7,7 @@ import numpy as np
 import orjson
 import xgboost
 
+from oppscore.crm import records
 from oppscore.crm.cells import DATE, spelt
 from oppscore.crm.events import Event
 from oppscore.crm.intake import Intake
@@ -160,3 +161,49 @@ def published(processor, *events, day=60):
     """What the events leave on the score topic, by deal."""
     scores = replay(processor, events, START + timedelta(days=day))
     return {id: score and orjson.loads(score) for id, score in scores.items()}
+
+
+class Stream:
+    """A processor with its topics as dicts, compacted at once."""
+
+    def __init__(self, **scoring):
+        self._scoring, self.processor, self._forwarded = scoring, processor(**scoring), []
+        self.topics = {name: {} for name in ("scores", "deals", "related", "outcomes")}
+
+    def handle(self, events, day=60, backlog=99):
+        now = START + timedelta(days=day)
+        forwarded = [_INTAKE.normalize(Event.parse(it.dump())) for it in self._forwarded]
+        results = self.processor.handle([*forwarded, *events], now, backlog)
+        self._forwarded = results.follow_ups
+        written = {
+            "scores": results.scores,
+            "deals": [((DEAL, id), record) for id, record in results.state.deals],
+            "related": [((entity, id), record) for entity, id, record in results.state.related],
+            "outcomes": [((entity, id), record) for entity, id, record in results.state.retired],
+        }
+        for name, messages in written.items():
+            newest = self.topics[name] | dict(messages)
+            self.topics[name] = {key: value for key, value in newest.items() if value is not None}
+        return results
+
+    def settle(self, day=60):
+        self.handle([], day)
+        while self._forwarded or self.processor.waiting:
+            self.handle([], day)
+
+    def restart(self):
+        self.processor = processor(**self._scoring)
+        for name in ("outcomes", "deals", "related"):
+            restore = (
+                self.processor.restore_retired if name == "outcomes" else self.processor.restore
+            )
+            for (entity, id), record in self.topics[name].items():
+                restore(entity, [id], [record])
+
+    def stored(self):
+        """All that the state topics hold."""
+        state = State(SCHEMA)
+        for name in ("outcomes", "deals", "related"):
+            for (entity, id), record in self.topics[name].items():
+                records.restore(state, entity, [id], [record])
+        return state

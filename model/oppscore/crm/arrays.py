@@ -77,6 +77,7 @@ class Heap:
         self.data: NDArray[Any] = np.zeros(0, dtype)
         self.starts, self.sizes = np.zeros(0, np.int64), np.zeros(0, np.int32)
         self.used = self.holes = 0
+        self.count = 0  # Of the rows that were given a slice, and still have it.
 
     def get(self, rows: Indexes) -> Packed:
         return gather(self.data, self.starts[rows], self.sizes[rows].astype(np.int64))
@@ -87,9 +88,11 @@ class Heap:
         start, self.used = self.used, self.used + len(slices.data)
         self.data[start : self.used].view(np.uint8)[:] = slices.data.view(np.uint8)
         self.starts[rows], self.sizes[rows] = start + slices.bounds[:-1], slices.sizes
+        self.count += len(rows)
 
     def clear(self, rows: Indexes) -> None:
         self.holes += int(self.sizes[rows].sum())
+        self.count -= int(np.count_nonzero(self.sizes[rows]))
         self.sizes[rows] = 0
 
     def add_rows(self, count: int) -> None:

@@ -90,7 +90,7 @@ class Table:
     ) -> None:
         """`ids` has every table's, since a link is the code of an id, which is also its row."""
         self.fields, self.ids, self._keep_past = fields, ids[fields.entity], keep_past
-        self.heap = Heap(CELL)
+        self._heap = Heap(CELL)
         self._notes = np.zeros(0, NOTE)
         self.exported = np.zeros(0, np.int64)  # Rows that come from a file, and from no log.
         by_kind = {INTO: self.ids} | {
@@ -104,7 +104,13 @@ class Table:
         self.backlinks = {kind: Backlinks() for kind in by_kind if by_kind[kind] in ids.values()}
 
     def __len__(self) -> int:
-        return int(np.count_nonzero(self.heap.sizes))
+        return int(self._heap.count)
+
+    @property
+    def heap(self) -> Heap:
+        """Links add ids at any time, so it catches up here. The spare row makes row -1 empty."""
+        self._heap.add_rows(self.ids.size + 1)
+        return self._heap
 
     @property
     def notes(self) -> NDArray[np.void]:
@@ -123,7 +129,6 @@ class Table:
         return self.ids.take(rows).to_strings()
 
     def holds(self, rows: Indexes) -> Flags:
-        self.heap.add_rows(self.ids.size + 1)  # So that row -1 is an empty one.
         held: Flags = self.heap.sizes[rows] > 0
         return held
 
@@ -145,7 +150,6 @@ class Table:
 
     def _insert(self, rows: Indexes, cells: Packed, latest: ArrayLike = NOW) -> Indexes:
         heap, runs = self.heap, np.arange(len(rows))
-        heap.add_rows(self.ids.size + 1)
         if self._keep_past:  # A file may list the newest first, which insertion is slow for.
             runs = np.argsort(cells.data["value"][cells.bounds[:-1]], kind="stable")
         runs = runs[np.argsort(rows[runs], kind="stable")]
@@ -202,7 +206,6 @@ class Table:
     def read(self, rows: Indexes, names: Sequence[str] = (), before: ArrayLike = NOW) -> Records:
         """The rows as they stood before a time, one for all or one for each. Row -1 is unknown."""
         heap, names, times = self.heap, list(names), np.full(len(rows), before, float)
-        heap.add_rows(self.ids.size + 1)
         values = np.full((len(rows), len(names)), np.nan)
         summaries, slots = np.empty(len(rows), reading.SUMMARY), self.fields.slots(names)
         reading.read(heap.data, heap.starts, heap.sizes, rows, times, slots, values, summaries)

@@ -116,7 +116,8 @@ def _mark_current(cells: Cells, start: int, end: int, kept: Flags, set_in: Index
         if kind > UPSERT:
             continue
         alive = not deleted and hops(cells, event, end) <= base
-        needed = alive and (kind == DELETE or (kind == UPSERT and not replaced))
+        # The newest stays even with nothing to say, since it shows that the record exists.
+        needed = after == end or (alive and (kind == DELETE or (kind == UPSERT and not replaced)))
         if kind in (GAP, READ):
             needed, gap_settled = alive and not (replaced or gap_settled), True
         for at in range(event + 1, after):

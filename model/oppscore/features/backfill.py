@@ -55,10 +55,12 @@ def backfill(state: State) -> Backfill:
     for entity in schema.joins:
         table = state.tables[entity]
         records = _beginnings(table)
-        born = _born(schema, table, records)
+        exported = np.isin(records.rows, table.exported) | (records.first == 0)
+        exported |= records.patched_first & bool(schema.tables[entity].file)
+        born = _born(schema, table, records, exported)
         # A row that was last edited before any history starts, or on its first day, is no guess.
         trusted = np.fmax(np.fmin.reduce(starts, initial=np.inf), born + DAY)
-        moved = (born < records.first_upsert) | (records.first == 0)
+        moved = (born < np.where(exported, records.first_upsert, records.first)) | (records.first == 0)
         assumed = moved & ~((records.first_upsert > 0) & (records.first_upsert <= trusted))
         guessed = _fill(table, records, np.where(moved, born, np.nan), assumed, len(born))
         join = schema.joins[entity]
@@ -76,18 +78,16 @@ def created_field(schema: Schema, entity: str) -> str | None:
     return schema.tables[entity].created or next(named, None)
 
 
-def _born(schema: Schema, table: Table, records: _Beginnings) -> Floats:
+def _born(schema: Schema, table: Table, records: _Beginnings, exported: Flags) -> Floats:
     """A row exists from its creation time, else from its own date or its first event."""
     entity = table.fields.entity
     config, created = schema.tables[entity], created_field(schema, entity)
-    exported = np.isin(records.rows, table.exported) | (records.first == 0)
-    exported |= records.patched_first & bool(config.file)
     born = _dates(table, records, [created])
     if schema.joins[entity].backward:
         dates = [name for name, field in table.fields.fields.items() if field.type == "date"]
         own = _dates(table, records, [name for name in dates if name != config.modified])
         born = np.where(np.isnan(born) & exported, own, born)
-        exported &= np.isnan(born)
+        exported = exported & np.isnan(born)
     # An account was there when a deal first pointed at it, whatever a migration did to its date.
     return np.where(exported, ALWAYS, np.fmin(born, records.first_dated))
 
