@@ -2,11 +2,15 @@
 
 import time
 
-from oppscore.crm.schema import DEAL
-from oppscore.crm.store import Store
+import orjson
+
+from oppscore.app.scoring import finished
+from oppscore.crm.state import State
 from oppscore.crm.values import day_of
+from oppscore.features.builder import Deals
 from oppscore.scoring.scorer import Scorer
 from oppscore.scoring.settings import ScoringSettings
+from oppscore.scoring.trend import NEW
 from oppscore.simulation.crm import Simulation
 from oppscore.simulation.truth import Truth
 from oppscore.training.settings import TrainingSettings
@@ -15,16 +19,18 @@ from oppscore.training.train import train
 
 def main():
     crm = Simulation(deals=5000, seed=7)
-    store = Store(crm.schema)
-    store.apply_all(crm.events())
-    model = train(crm.schema, crm.events(), TrainingSettings())
-    scorer = Scorer(model, store, ScoringSettings(recommendations=1))
-    ids = [deal.id for deal in crm.open_deals() if store.get(DEAL, deal.id)]
-    deals = [store.get(DEAL, id) for id in ids]
-    scorer.score(ids[:1], deals[:1], day_of(crm.now))
+    past, state = State(crm.schema), State(crm.schema, keep_past=False)
+    past.apply_all(crm.events())
+    state.apply_all(crm.events())
+    scorer = Scorer(train(past, TrainingSettings()), state, ScoringSettings(recommendations=1))
+    rows = state.deals.find([deal.id for deal in crm.open_deals()])
+    deals = Deals.of(state, rows[state.deals.holds(rows)], day_of(crm.now))
+    ids = state.deals.ids_of(deals.rows)
+    scorer.score(deals.take(slice(1)), ids[:1])
     start = time.process_time()
-    scores = scorer.score(ids, deals, day_of(crm.now))
+    drafts = scorer.score(deals, ids)
     milliseconds = 1000 * (time.process_time() - start) / len(ids)
+    scores = map(orjson.loads, finished(drafts, crm.now, NEW))
     raised = [
         truth.what_if({advice["field"]: advice["value"]}) > truth.probability
         for score in scores

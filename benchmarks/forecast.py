@@ -7,9 +7,10 @@ import argparse
 from pathlib import Path
 
 from oppscore.crm.schema import Schema
+from oppscore.crm.state import State
 from oppscore.discovery.outcome import Asked
 from oppscore.discovery.survey import discover
-from oppscore.exports.tables import export_events
+from oppscore.exports.tables import load_exports
 from oppscore.forecast.backtest import Summary, Trial
 from oppscore.forecast.forecast import forecast
 from oppscore.simulation.crm import Simulation
@@ -20,7 +21,9 @@ def simulated(crms: int, deals: int, trials: int) -> list[Trial]:
     found = []
     for seed in range(100, 100 + crms):
         crm = Simulation(deals, seed, days=540)
-        result = forecast(crm.schema, crm.events(), TrainingSettings(), trials=trials)
+        state = State(crm.schema)
+        state.apply_all(crm.events())
+        result = forecast(state, TrainingSettings(), trials=trials)
         found += result.backtest.trials
     return found
 
@@ -31,7 +34,7 @@ def exported(folder: Path, amount: str | None, trials: int) -> list[Trial]:
     if amount:
         roles = schema.roles.model_copy(update={"amount": amount})
         schema = schema.model_copy(update={"roles": roles})
-    result = forecast(schema, export_events(schema), TrainingSettings(), trials=trials)
+    result = forecast(load_exports(schema), TrainingSettings(), trials=trials)
     return result.backtest.trials
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from oppscore.crm.snapshots import Snapshots
-from oppscore.crm.store import Store
+from oppscore.crm.state import State
 from oppscore.jobs.settings import SnapshotSettings
 from oppscore.jobs.snapshot import save
 from oppscore.simulation.crm import Simulation
@@ -15,23 +15,23 @@ from oppscore.simulation.crm import Simulation
 
 def main(deals: int = 20_000) -> None:
     crm = Simulation(deals=deals)
-    store, later = Store(crm.schema), crm.now + timedelta(weeks=1)
+    state, later = State(crm.schema, keep_past=False), crm.now + timedelta(weeks=1)
     with TemporaryDirectory() as folder:
         snapshots = Snapshots(Path(folder))
         for after, until in [(None, crm.now), (crm.now, later)]:
-            store.apply_all(crm.events(after, until))
+            state.apply_all(crm.events(after, until))
             started = time.process_time()
-            save(snapshots, store, until, SnapshotSettings())
+            save(snapshots, state, until, SnapshotSettings())
             writing = time.process_time() - started
-        stores = snapshots.stores(crm.schema)
-        next(stores)
+        states = snapshots.states(crm.schema)
+        next(states)
         started = time.process_time()
-        next(stores)
+        next(states)
         reading = time.process_time() - started
         dated = snapshots.path(later).stat().st_size / 1e6
         outcomes = (snapshots.folder / "outcomes.parquet").stat().st_size / 1e6
     print(
-        f"{deals:,} deals, {sum(map(len, store.states.values())):,} records: "
+        f"{deals:,} deals, {sum(map(len, state.tables.values())):,} records: "
         f"a snapshot {dated:.1f} MB, outcomes {outcomes:.1f} MB; "
         f"{writing:.2f} CPU s to write, {reading:.2f} to read one more"
     )

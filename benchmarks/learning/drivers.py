@@ -7,6 +7,7 @@ from scipy.special import expit
 from benchmarks.learning.simulated import CRM, pipeline, trained_on
 from oppscore.crm.events import UNDATED, Event
 from oppscore.crm.schema import DEAL, Schema
+from oppscore.crm.state import State
 from oppscore.training.examples import examples_of
 from oppscore.training.history import read_history
 from oppscore.training.settings import TrainingSettings
@@ -68,7 +69,7 @@ def ablation(model, rows) -> dict[str, np.ndarray]:
 
 def tree_shap(trained, rows_for) -> dict[str, np.ndarray]:
     """Of a forest from the same rows and the same search, with no dropout and no cut."""
-    plain = learn(trained.result.past, TrainingSettings(dropout=0, shortlist=False)).model
+    plain = learn(trained.result.history, TrainingSettings(dropout=0, shortlist=False)).model
     encoder, booster = plain.encoder, xgboost.Booster(model_file=bytearray(plain.booster))
     parts = booster.predict(xgboost.DMatrix(encoder.matrix(rows_for(plain))), pred_contribs=True)
     group = encoder.group_of[encoder.column_of]
@@ -90,12 +91,15 @@ def grade(found, truth, zero_group, is_zero) -> dict[str, float]:
 
 def on_flat_table(deals: int, tested: int, settings: TrainingSettings):
     schema, events, impacts = flat_table(deals + tested)
-    past, ids = read_history(schema, events), [str(n) for n in range(deals, deals + tested)]
-    held = examples_of(past).of(ids)
-    rows = held.table.ids.astype(int)
+    state = State(schema)
+    state.apply_all(events)
+    past = read_history(state)
+    numbers = past.ids.astype(int)
+    held = examples_of(past).of(np.flatnonzero(numbers >= deals))
+    rows = numbers[held.table.deal]
     truth = {name: impact[rows] for name, impact in impacts.items()}
     zero = np.array([events[row].fields["meetings"] == 0 for row in rows])
-    return learn(past.without(ids), settings), held.rows_for, (truth, "meetings", zero)
+    return learn(past.without(held.table.deal), settings), held.rows_for, (truth, "meetings", zero)
 
 
 def on_simulation():

@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 
 from oppscore.discovery.outcome import Asked
 from oppscore.discovery.survey import discover
-from oppscore.exports.tables import export_events
+from oppscore.exports.tables import load_exports
 from oppscore.training.examples import examples_of
 from oppscore.training.feature_selection import usable_columns
 from oppscore.training.history import read_history
@@ -54,19 +54,21 @@ def load(folder, name, without=None):
     place = (folder / name).resolve()
     schema = discover([place], Path.cwd(), OUTCOMES.get(name, Asked())).schema
     schema.deal.fields.pop(without, None)
-    return read_history(schema, export_events(schema))
+    return read_history(load_exports(schema))
 
 
 def compare(title, past, splits) -> None:
     examples = examples_of(past)
     columns, _ = usable_columns(past, examples)
     closed = examples.take(examples.ended)
-    closed = closed.take(np.argsort(closed.table.ids.astype(int)))  # The order of the file.
+    closed = closed.take(
+        np.argsort(past.ids[closed.table.deal].astype(int))
+    )  # The order of the file.
     frame = pd.DataFrame({column.name: closed.table[column] for column in columns})
     scores = {name: [] for name in ("oppscore", *BASELINES)}
     for train, test in splits(frame, closed.won):
         held = closed.take(test)
-        model = learn(past.without(held.table.ids.tolist()), TrainingSettings()).model
+        model = learn(past.without(held.table.deal), TrainingSettings()).model
         said = {"oppscore": model.probabilities(held.rows_for(model))[:, -1]}
         said |= {name: rival(frame, closed.won, train, test) for name, rival in BASELINES.items()}
         for name, probability in said.items():

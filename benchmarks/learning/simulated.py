@@ -9,11 +9,10 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from oppscore.config import load_config
-from oppscore.crm.schema import DEAL
-from oppscore.crm.store import Store
+from oppscore.crm.state import State
 from oppscore.crm.values import day_of
-from oppscore.exports.tables import export_events
-from oppscore.features.facts import Batch
+from oppscore.exports.tables import load_exports
+from oppscore.features.builder import Deals, features
 from oppscore.simulation.crm import Simulation
 from oppscore.simulation.exports import export
 from oppscore.simulation.truth import Truth
@@ -32,17 +31,16 @@ class Pipeline:
     crm: Simulation
 
     def __post_init__(self) -> None:
-        self.store = Store(self.crm.schema)
-        self.store.apply_all(self.crm.events())
+        self.state = State(self.crm.schema, keep_past=False)
+        self.state.apply_all(self.crm.events())
         self.ids = [deal.id for deal in self.crm.open_deals()]
         self.truths = [Truth(self.crm, id) for id in self.ids]
         self.chance = np.array([truth.probability for truth in self.truths])
 
     def rows(self, model):
-        deals = [self.store.get(DEAL, id) for id in self.ids]
         today = day_of(self.crm.now - timedelta(seconds=1))
-        facts = Batch(self.crm.schema, self.store, self.ids, deals, today).facts(model.card.columns)
-        return model.encoder.encode(facts, len(deals))
+        deals = Deals.of(self.state, self.state.deals.find(self.ids), today)
+        return model.encoder.encode(features(self.state, deals, model.card.columns), len(self.ids))
 
     def judge(self, probability) -> tuple[float, float]:
         """The AUC and the calibration error, with each deal counted as won by its true chance."""
@@ -62,7 +60,7 @@ pipeline = cache(Pipeline)
 def past_from(crm: Simulation, history: str):
     with TemporaryDirectory() as folder:
         config = load_config(export(crm, Path(folder), history))
-        return read_history(config, export_events(config))
+        return read_history(load_exports(config))
 
 
 @cache
@@ -88,5 +86,5 @@ def run() -> None:
 
 
 def _one_weight_a_deal(past):
-    _, deal, rows = np.unique(past.replayed.ids, return_inverse=True, return_counts=True)
+    _, deal, rows = np.unique(past.replayed.deal, return_inverse=True, return_counts=True)
     return replace(past, replayed=replace(past.replayed, weight=1 / rows[deal]))

@@ -8,10 +8,10 @@ from pathlib import Path
 from rich.console import Console
 from rich.terminal_theme import MONOKAI
 
+from oppscore.app.demo import in_process
 from oppscore.cli.board import Board
 from oppscore.cli.demo import DEALS
 from oppscore.cli.live import render
-from oppscore.cli.rehearsal import in_process
 from oppscore.simulation.crm import Simulation
 
 board = Board()

@@ -12,6 +12,7 @@ from oppscore.crm.schema import Schema
 from oppscore.forecast.forecast import forecast
 from oppscore.simulation.crm import Simulation
 from oppscore.training.settings import TrainingSettings
+from tests.states import loaded
 
 START, DAYS = date(2024, 1, 1), 400
 END = START + timedelta(DAYS)
@@ -60,7 +61,7 @@ def exported(lives, while_open=None, at_close=None):
 
 
 def run(events, schema=SCHEMA, trials=0, **options):
-    return forecast(schema, events, TrainingSettings(), trials=trials, **options)
+    return forecast(loaded(schema, events), TrainingSettings(), trials=trials, **options)
 
 
 def test_deals_that_never_close_are_not_expected_to():

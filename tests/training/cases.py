@@ -7,13 +7,15 @@ import numpy as np
 from scipy.special import expit
 
 from oppscore.crm.events import UNDATED, Event
+from oppscore.crm.intake import Intake
 from oppscore.crm.schema import DEAL, Schema
-from oppscore.crm.store import Store
-from oppscore.features.facts import Batch
+from oppscore.crm.state import State
+from oppscore.features import builder
 from oppscore.simulation.crm import Simulation
 from oppscore.training.history import read_history
 from oppscore.training.settings import QUICK
 from oppscore.training.train import learn
+from tests.states import loaded
 
 START = datetime(2024, 1, 1, tzinfo=UTC)
 CRM = Simulation(deals=2000, days=500, leaks=True)
@@ -38,8 +40,9 @@ def table(columns, *, types=None, roles=None, keep=()):
         {"tables": {DEAL: {"fields": fields}}, "outcome": outcome, "roles": roles or {}}
     )
     rows = (dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True))
+    normalize = Intake(schema).normalize
     return schema, [
-        Event(entity=DEAL, id=str(n), op="upsert", time=UNDATED, fields=row)
+        normalize(Event(entity=DEAL, id=str(n), op="upsert", time=UNDATED, fields=row))
         for n, row in enumerate(rows)
     ]
 
@@ -73,7 +76,7 @@ def crm_events():
 
 @cache
 def crm_history():
-    return read_history(CRM.schema, crm_events())
+    return history_of(CRM.schema, crm_events())
 
 
 @cache
@@ -81,13 +84,20 @@ def crm_trained():
     return learn(crm_history(), QUICK)
 
 
-def store_of(schema, events, until=None):
-    store = Store(schema)
-    store.apply_all(event for event in events if until is None or event.time < until)
-    return store
+def history_of(schema, events):
+    return read_history(loaded(schema, events))
 
 
-def served_rows(model, store, ids, today):
-    deals = [store.get(DEAL, id) for id in ids]
-    facts = Batch(model.card.crm, store, ids, deals, today).facts(model.card.columns)
-    return model.encoder.encode(facts, len(ids))
+def crm_state(until=None):
+    """As the stream would hold it."""
+    state = State(CRM.schema, keep_past=False)
+    state.apply_all(event for event in crm_events() if until is None or event.time < until)
+    return state
+
+
+def served(state, ids, today, columns):
+    return builder.features(state, builder.Deals.of(state, state.deals.find(ids), today), columns)
+
+
+def served_rows(model, state, ids, today):
+    return model.encoder.encode(served(state, ids, today, model.card.columns), len(ids))

@@ -5,21 +5,24 @@ import pytest
 
 from oppscore.crm.events import Event
 from oppscore.crm.schema import DEAL, Schema
+from oppscore.crm.state import State
+from oppscore.features.builder import features
 from oppscore.features.columns import offered_columns
-from oppscore.features.facts import Batch
 from oppscore.training.examples import examples_of
-from oppscore.training.history import read_history
+from oppscore.training.history import open_at_end_of, read_history
 from oppscore.training.lifecycles import days, time_of
-from oppscore.training.replay import Replay
+from tests.states import contents, loaded
 from tests.training.cases import (
     CRM,
     Deals,
     crm_events,
     crm_history,
+    crm_state,
     crm_trained,
+    history_of,
     on,
+    served,
     served_rows,
-    store_of,
 )
 
 
@@ -32,33 +35,34 @@ def test_training_and_serving_build_identical_rows():
     times, counts = np.unique(examples.table.time, return_counts=True)
     for time in times[np.argsort(counts)[-3:]]:
         that_day = examples.take(examples.table.time == time)
-        store = store_of(CRM.schema, crm_events(), until=time_of(time))
-        served = served_rows(model, store, that_day.table.ids.tolist(), int(time) - 1)
-        assert served.size > 20
-        for ours, theirs in zip(that_day.rows_for(model), served, strict=True):
+        ids = crm_history().ids[that_day.table.deal].tolist()
+        rows = served_rows(model, crm_state(until=time_of(time)), ids, int(time) - 1)
+        assert rows.size > 20
+        for ours, theirs in zip(that_day.rows_for(model), rows, strict=True):
             np.testing.assert_array_equal(ours, theirs)
 
 
 def test_training_and_serving_agree_on_which_fields_are_empty():
-    latest, store = crm_history().latest, store_of(CRM.schema, crm_events())
-    ids, columns = latest.ids.tolist(), [c for c in latest.columns if c.measure == "empty"]
-    served = Batch(CRM.schema, store, ids, [store.get(DEAL, id) for id in ids], 0).facts(columns)
-    assert [values.tolist() for values in latest.facts(columns)] == served
-    assert sum("empty" in values for values in served) > 5
+    latest, ids = crm_history().latest, crm_history().ids
+    columns = [column for column in latest.columns if column.measure == "empty"]
+    found = [it.tolist() for it in served(crm_state(), ids[latest.deal].tolist(), 0, columns)]
+    assert [values.tolist() for values in latest.features(columns)] == found
+    assert sum("empty" in values for values in found) > 5
 
 
 def test_the_order_of_arrival_does_not_change_the_rows():
     events = crm_events()[:4000]
-    one, other = (read_history(CRM.schema, order).replayed for order in (events, events[::-1]))
+    one, other = (history_of(CRM.schema, order).replayed for order in (events, events[::-1]))
     assert len(one) > 300
-    for name, values in one.values.items():
-        np.testing.assert_array_equal(values, other.values[name])
+    for each in one.columns:
+        np.testing.assert_array_equal(one[each], other[each])
 
 
 def test_a_deal_weighs_as_much_as_the_days_it_was_open():
     past = crm_history()
-    ids, deal = np.unique(past.replayed.ids, return_inverse=True)
-    spans = [min(past.lives[id].closed, past.end) - past.lives[id].opened for id in ids]
+    deals, deal = np.unique(past.replayed.deal, return_inverse=True)
+    opened, closed, _ = past.lifecycles.take(deals)
+    spans = np.minimum(closed, past.end) - opened
     assert np.corrcoef(np.bincount(deal, past.replayed.weight), spans)[0, 1] > 0.99
 
 
@@ -79,7 +83,7 @@ def test_weights_make_up_for_the_slow_losers_that_are_still_open():
     deals.opened = deals.opened * 0.4 + 360
     deals.open = deals.opened + deals.duration > 600
     deals.won, deals.lost = deals.wins & ~deals.open, ~deals.wins & ~deals.open
-    examples = examples_of(read_history(*deals.table()))
+    examples = examples_of(history_of(*deals.table()))
     assert examples.won[examples.ended].mean() > deals.wins.mean() + 0.025
     weighted = np.average(examples.won, weights=examples.weights())
     assert weighted == pytest.approx(deals.wins.mean(), abs=0.012)
@@ -100,45 +104,48 @@ def test_a_closing_stage_ends_a_deal_whose_outcome_only_the_export_holds():
         ("patch", 10, {"Stage": "Signed"}),
         ("upsert", 90, final),
     ]
-    replay = Replay(
+    state = loaded(
         schema,
         [Event(entity=DEAL, id="1", op=op, time=on(day), fields=f) for op, day, f in changes],
     )
-    assert replay.lives["1"].closed == days(on(10))
-    assert replay.hindsight == {(DEAL, "Size")}
-    _, _, batch = next(replay.batches({replay.open_days()["1"][-1]: ["1"]}))
-    assert batch.facts(offered_columns(schema)) == [["New"], [None], [None], [3.0]]
+    past = read_history(state)
+    assert past.lifecycles.closed.tolist() == [days(on(10))]
+    assert past.hindsight == {(DEAL, "Size")}
+    assert past.replayed.time.max() <= days(on(10))
+    _, deal = open_at_end_of(state, state.deals.find(["1"]), np.array([days(on(9))]))
+    found = (values.tolist()[0] for values in features(state, deal, offered_columns(schema)))
+    assert [value if value == value else None for value in found] == ["New", None, None, 3.0]
 
 
 def snapshots(days_back):
     """A first export of final rows, then a snapshot every 30 days."""
-    store, events, times = store_of(CRM.schema, []), list(crm_events()), []
+    state, events, times = State(CRM.schema, keep_past=False), list(crm_events()), []
     first = CRM.now - timedelta(days_back)
     export = [
-        Event(entity=entity, id=id, op="upsert", time=first, fields=early.get(entity, id).fields)
-        for early in [store_of(CRM.schema, events, until=first)]
-        for entity, states in early.states.items()
-        for id in states
+        Event(entity=entity, id=id, op="upsert", time=first, fields=it.fields)
+        for (entity, id), it in contents(crm_state(until=first)).items()
     ]
 
-    def stores():
+    def states():
         for time in (first + timedelta(day) for day in range(0, days_back + 1, 30)):
-            store.apply_all(
+            state.apply_all(
                 e for e in events if (not times or times[-1] <= e.time) and e.time < time
             )
             times.append(time)
-            yield time, store
+            yield time, state
 
-    return read_history(CRM.schema, export, stores())
+    return read_history(loaded(CRM.schema, export), states())
+
+
+def standings(past):
+    return dict(zip(past.ids, past.lifecycles.standing.tolist(), strict=True))
 
 
 def test_snapshots_add_rows_as_deals_stood_and_the_export_still_counts():
     past = snapshots(300)
     examples = examples_of(past)
     closed, stage = examples.take(examples.ended), column(examples, "Stage")
-    assert {id: life.won for id, life in past.lives.items()} == {
-        id: life.won for id, life in crm_history().lives.items()
-    }
+    assert standings(past) == standings(crm_history())
     assert set(closed.table[stage][~closed.final]) == {
         "Qualify",
         "Discover",
@@ -160,6 +167,4 @@ def test_snapshots_add_rows_as_deals_stood_and_the_export_still_counts():
 def test_snapshots_too_young_to_show_slow_deals_only_add_outcomes():
     examples = examples_of(snapshots(30))
     assert examples.final.all()
-    assert examples.ended.sum() == sum(
-        life.won is not None for life in crm_history().lives.values()
-    )
+    assert examples.ended.sum() == crm_history().lifecycles.ended.sum()

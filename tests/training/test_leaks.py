@@ -2,17 +2,18 @@ import numpy as np
 import pytest
 
 from oppscore.config import load_config
-from oppscore.exports.tables import export_events
+from oppscore.exports.tables import load_exports
 from oppscore.simulation.crm import Simulation
 from oppscore.simulation.exports import export
 from oppscore.training.examples import examples_of
 from oppscore.training.feature_selection import usable_columns
 from oppscore.training.history import read_history
-from tests.training.cases import Deals, crm_history, table
+from tests.training.cases import Deals, crm_history, history_of, table
 
 
-def left_out(schema, events):
-    past = read_history(schema, events)
+def left_out(schema, events=None):
+    """With no events, of the config's exports."""
+    past = history_of(schema, events) if events else read_history(load_exports(schema))
     return usable_columns(past, examples_of(past))[1]
 
 
@@ -97,10 +98,10 @@ def test_an_event_log_makes_a_field_that_changes_at_the_close_safe_to_use():
 
 def test_a_history_of_stages_frees_only_its_own_fields(tmp_path):
     config = load_config(export(Simulation(2000, days=400, leaks=True), tmp_path, "table"))
-    found = left_out(config, export_events(config))
+    found = left_out(config)
     assert {name for name in found if "config" not in found[name]} == {"LossReason", "account.Type"}
 
 
 def test_an_account_that_winning_changes_is_caught_with_few_open_deals(tmp_path):
     config = load_config(export(Simulation(500, days=400, leaks=True), tmp_path, "none"))
-    assert "account.Type" in left_out(config, export_events(config))
+    assert "account.Type" in left_out(config)

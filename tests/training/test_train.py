@@ -14,19 +14,19 @@ from oppscore.crm.values import day_of
 from oppscore.simulation.crm import Simulation
 from oppscore.simulation.truth import Truth
 from oppscore.training.examples import examples_of
-from oppscore.training.history import read_history
 from oppscore.training.metrics import auc
 from oppscore.training.settings import QUICK, TrainingSettings
 from oppscore.training.train import learn, train
+from tests.states import loaded
 from tests.training.cases import (
     CRM,
     DATED,
     Deals,
-    crm_events,
+    crm_state,
     crm_trained,
+    history_of,
     on,
     served_rows,
-    store_of,
     table,
 )
 
@@ -44,7 +44,7 @@ def status(won):
 
 def test_open_deals_are_scored_near_their_true_odds():
     model, ids = crm_trained().model, [deal.id for deal in CRM.open_deals()]
-    rows = served_rows(model, store_of(CRM.schema, crm_events()), ids, day_of(CRM.now))
+    rows = served_rows(model, crm_state(), ids, day_of(CRM.now))
     said, true = (
         model.probabilities(rows)[:, -1],
         np.array([Truth(CRM, i).probability for i in ids]),
@@ -85,20 +85,20 @@ def test_a_real_zero_is_a_driver_and_noise_is_not():
 def test_too_few_outcomes_are_refused_with_their_counts():
     rows = table({"status": ["won"] * 7 + ["lost"] * 90 + ["open"] * 3} | noise(100, 1))
     with pytest.raises(UserError, match=r"7 won and 90 lost \(3 are open\).* 25 of each"):
-        train(*rows, QUICK)
+        train(loaded(*rows), QUICK)
 
 
 def test_a_table_of_nothing_but_leaks_is_refused():
     won = np.arange(100) % 2 == 0
     with pytest.raises(UserError, match=r"No field is left.*`paid`"):
-        train(*table(status(won) | {"paid": won * 9.0}), QUICK)
+        train(loaded(*table(status(won) | {"paid": won * 9.0})), QUICK)
 
 
 @pytest.mark.parametrize("dated", [False, True])
 def test_with_no_signal_every_deal_gets_the_base_rate_and_no_drivers(dated):
     deals = Deals(count=500, strength=0)
     rows = deals.table(**noise(500, 12)) if dated else table(status(deals.wins) | noise(500, 12))
-    model = train(*rows, THOROUGH)
+    model = train(loaded(*rows), THOROUGH)
     ranking = model.rank(model.sample.rows, 3)
     assert "signal is weak" in model.card.evidence["verdict"]
     assert "between 0.50 and 0.50" not in model.card.evidence["verdict"]
@@ -108,12 +108,14 @@ def test_with_no_signal_every_deal_gets_the_base_rate_and_no_drivers(dated):
 
 def test_a_small_crm_with_a_real_signal_is_not_given_the_base_rate():
     crm = Simulation(deals=500, days=400)
-    assert learn(read_history(crm.schema, crm.events()), QUICK).result.verdict.learnt
+    assert learn(history_of(crm.schema, crm.events()), QUICK).result.verdict.learnt
 
 
 def test_duplicates_do_not_pass_for_signal():
     columns = status(np.random.default_rng(1).random(80) < 0.5) | noise(80, 5)
-    model = train(*table({name: np.tile(values, 5) for name, values in columns.items()}), QUICK)
+    model = train(
+        loaded(*table({name: np.tile(values, 5) for name, values in columns.items()})), QUICK
+    )
     assert model.card.evidence["metrics"]["auc"] < 0.65
 
 
@@ -121,7 +123,7 @@ def test_a_table_with_few_possible_rows_is_not_taken_for_duplicates():
     random = np.random.default_rng(0)
     big = random.random(400) < 0.5
     columns = status(random.random(400) < np.where(big, 0.8, 0.2)) | {"big": big * 1.0}
-    model = train(*table(columns), QUICK)
+    model = train(loaded(*table(columns)), QUICK)
     said = model.probabilities(model.sample.rows)[:, -1]
     assert [said.min(), said.max()] == pytest.approx([0.2, 0.8], abs=0.06)
 
@@ -133,7 +135,7 @@ def interacting():
     a, b, solo = random.choice([-1.0, 1.0], (3, 1200))
     won = random.logistic(size=1200) < 2 * a * b + b + solo
     rows = table(status(won) | {"a": a, "b": b, "solo": solo} | noise(1200, 8))
-    return rows, learn(read_history(*rows), THOROUGH)
+    return rows, learn(history_of(*rows), THOROUGH)
 
 
 def test_the_search_finds_an_interaction_and_weak_auc_flags_it():
@@ -160,17 +162,20 @@ def test_the_shortlist_cuts_noise_only_if_validation_is_better():
 
 def test_the_same_data_and_seed_give_the_same_model():
     rows, first = interacting()
-    again = train(*rows, THOROUGH)
+    again = train(loaded(*rows), THOROUGH)
     assert (again.booster, again.card.evidence) == (first.model.booster, first.model.card.evidence)
-    assert train(*rows, QUICK).booster != train(*rows, QUICK.model_copy(update={"seed": 1})).booster
+    assert (
+        train(loaded(*rows), QUICK).booster
+        != train(loaded(*rows), QUICK.model_copy(update={"seed": 1})).booster
+    )
 
 
 def test_a_model_follows_a_change_in_what_wins_deals():
     deals = Deals(count=3000)
     deals.fit = np.where(deals.opened > 330, -deals.fit, deals.fit)
-    past = read_history(*deals.table())
+    past = history_of(*deals.table())
     model = learn(past, QUICK).model
-    newest = examples_of(past).of([str(n) for n in range(2200, 3000)])
+    newest = examples_of(past).of(np.flatnonzero(past.ids.astype(int) >= 2200))
     assert "has changed" in model.card.evidence["verdict"]
     assert newest.outcomes.auc(model.probabilities(newest.rows_for(model))[:, -1]) > 0.75
 
@@ -179,7 +184,7 @@ def test_a_model_follows_a_change_in_what_wins_deals():
 def test_being_empty_is_a_feature_only_where_it_tells_something(telling):
     deals = Deals()
     empty = deals.random.random(1500) < np.where(deals.wins & telling, 0.2, 0.45)
-    model = train(*deals.table(budget=np.where(empty, None, deals.opened % 9)), QUICK)
+    model = train(loaded(*deals.table(budget=np.where(empty, None, deals.opened % 9))), QUICK)
     assert ("budget:empty" in [column.name for column in model.card.columns]) == telling
 
 
@@ -212,7 +217,7 @@ def test_ragged_tables_give_a_model_and_a_report(seed, count, same_day, undated_
         "empty": [None] * count,
     }
     rows = table(columns, types={"tags": "list", "notes": "text"}, roles=DATED)
-    trained = learn(read_history(*rows), QUICK.model_copy(update={"max_trees": 20}))
+    trained = learn(history_of(*rows), QUICK.model_copy(update={"max_trees": 20}))
     said = trained.model.probabilities(trained.model.sample.rows)
     assert ((said > 0) & (said < 1)).all()
     assert not re.search(r"\b(nan|inf)\b", trained.report())

@@ -153,7 +153,7 @@ class Scoring:
         chosen = chosen.keep(self._standing(chosen.deals) != GONE)
         for start in range(0, len(chosen.ids), CHUNK):
             some = chosen[start : start + CHUNK]
-            yield _finished(self._scorer.score(some.deals, some.ids), some.now, NEW)
+            yield finished(self._scorer.score(some.deals, some.ids), some.now, NEW)
 
     def explain(self, deal: Selection, changes: Mapping[str, Any]) -> Explanation:
         """`changes` names the deal's fields plainly, and a related record's as `table.field`."""
@@ -180,7 +180,7 @@ class Scoring:
         notes, least = deals.table.notes.take(deals.rows), self._config.scoring.trend_points
         today, settling = day_of(deal.now), np.zeros(1, bool)
         trends, _ = follow_trends(notes, drafts.probabilities, settling, today, least)
-        score = orjson.loads(_finished(drafts, deal.now, trends)[0]) | {"cause": None}
+        score = orjson.loads(finished(drafts, deal.now, trends)[0]) | {"cause": None}
         if score["status"] == "scored":
             score |= details(self._scorer, deals)
         if (role := self._config.roles.name or "") in deals.table.fields.numbers:
@@ -238,7 +238,8 @@ def _clock(as_of: datetime | None) -> datetime:
     return utc(as_of) if as_of else datetime.now(UTC)
 
 
-def _finished(drafts: messages.Drafts, now: datetime, trends: Indexes | int) -> list[bytes]:
+def finished(drafts: messages.Drafts, now: datetime, trends: Indexes | int) -> list[bytes]:
+    """As JSON, with no earlier score to compare with."""
     nothing, new = (
         messages.pieces([it] * len(drafts.ids)) for it in (b"null", messages.cause("new"))
     )
