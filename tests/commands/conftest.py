@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from oppscore.config import load_config
-from oppscore.exports.tables import export_events
+from oppscore.exports.tables import load_exports
 from oppscore.scoring.registry import Registry
 from oppscore.simulation.crm import Simulation
 from oppscore.simulation.exports import export
@@ -22,7 +22,7 @@ def project(crm, tmp_path_factory):
     """The simulated CRM's config file, with a model in service."""
     path = export(crm, tmp_path_factory.mktemp("project"), history="events")
     config = load_config(path)
-    model = train(config, export_events(config), QUICK)
+    model = train(load_exports(config), QUICK)
     registry = Registry(config.registry)
     registry.add(model)
     registry.promote(model.id, "for tests")
@@ -34,11 +34,10 @@ def oppscore(project, crm, capfd, monkeypatch):
     """Run a command in the project, on the day of its export. Gives its exit code and output."""
     from oppscore.cli.app import main
 
-    def run(*arguments):
+    def run(*arguments, as_of=None):
         monkeypatch.chdir(project.parent)
-        monkeypatch.setattr(
-            sys, "argv", ["oppscore", *map(str, arguments), "--as-of", crm.now.isoformat()]
-        )
+        clock = [] if "models" in arguments else ["--as-of", (as_of or crm.now).isoformat()]
+        monkeypatch.setattr(sys, "argv", ["oppscore", *map(str, arguments), *clock])
         with pytest.raises(SystemExit) as ending:
             main()
         return subprocess.CompletedProcess(arguments, ending.value.code, *capfd.readouterr())

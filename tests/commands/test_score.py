@@ -75,13 +75,13 @@ def test_events_are_applied_on_top_of_the_tables_for_the_deals_they_affect(oppsc
     assert "dated 2099-01-01" in result.stderr
 
 
-def test_a_large_table_scored_on_several_cores_keeps_its_order(oppscore, monkeypatch):
+def test_a_large_table_scored_in_parts_keeps_its_order(oppscore, monkeypatch):
     alone = oppscore("score").stdout
-    monkeypatch.setattr("oppscore.cli.parallel.PART", 50)
+    monkeypatch.setattr("oppscore.app.scoring.CHUNK", 50)
     assert oppscore("score").stdout == alone
 
 
-def test_a_table_read_straight_scores_as_it_does_through_the_store(oppscore, project):
+def test_a_table_read_straight_scores_as_it_does_by_each_id(oppscore, project):
     config = project.with_name("no-history.toml")
     config.write_text(project.read_text().partition("[[history]]")[0])
     api = load(config)

@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from oppscore.crm.arrays import Flags, Floats, Indexes
+from oppscore.crm.cells import MERGED_AT, UPSERT
+from oppscore.crm.changes import Changes
 from oppscore.crm.reading import WHOLE
 from oppscore.crm.state import GONE, State
 from oppscore.crm.values import DAY, utc
@@ -60,6 +62,16 @@ class Past:
         read_now = had_closed | (not self._keeps_history)
         return Then(np.where(read_now, inf, before), unborn, untold, undated & (closed == inf))
 
+    def cut(self, rows: Indexes, deals_before: Floats, before: float) -> State:
+        """A state without what came later, and with only these deals, as `at` dated them."""
+        cut = State(self._state.schema)
+        for entity, table in self._state.tables.items():
+            is_deals = table is self._state.deals
+            changes = table.extract(rows if is_deals else table.rows())
+            changes = _until(changes, deals_before if is_deals else np.full(changes.size, before))
+            cut.tables[entity].apply(changes, cut.tables[entity].ids.add(changes.ids))
+        return cut
+
     def caution(self, columns: list[Column], undated: bool) -> str | None:
         """Name what the model reads from later than the date."""
         if not self._keeps_history:
@@ -77,3 +89,13 @@ class Past:
     @cached_property
     def _hindsight(self) -> set[tuple[str, str]]:
         return backfill(self._state).hindsight
+
+
+def _until(changes: Changes, before: Floats) -> Changes:
+    """Each run's events from before its own time. An inherited one dates from its merge."""
+    cells, limits = changes.cells, before[changes.cells.owners]
+    kinds, values = cells.data["kind"], cells.data["value"]
+    begins = kinds <= UPSERT
+    events, later = np.cumsum(begins), (begins | (kinds == MERGED_AT)) & (values >= limits)
+    changes = changes._replace(cells=cells.keep(~np.isin(events, events[later])))
+    return changes.take(np.flatnonzero(changes.cells.sizes))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from math import inf
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from oppscore.crm.intake import Intake
 from oppscore.crm.schema import DEAL
 from oppscore.crm.strings import Strings
 from oppscore.exports.lines import line_events
-from oppscore.exports.tables import deal_changes, load_exports
+from oppscore.exports.tables import deal_changes
 from oppscore.scoring.model import Model
 from oppscore.stream.processor import Processor
 from oppscore.stream.replay import replay
@@ -41,6 +42,11 @@ def score_file(
         return iter([list(_after_events(config, model, file, as_of, exported_at, tell))])
     rows = _newest(deal_changes(config, file, exported_at, model.deal_fields))
     scoring = Scoring.of_exports(_surroundings(config), model, tell, exported_at)
+    before = end_of(as_of)
+    if before < inf and (not config.history or (rows.times >= before).any()):
+        # Rows that may be later than the date are exports like any other, and are read as those.
+        scoring.state.load([rows])
+        return scoring.scores(scoring.listed(rows.ids.to_strings(), as_of))
     return scoring.scores(scoring.opened_by(scoring.given(rows, as_of), as_of))
 
 
@@ -70,7 +76,7 @@ def _after_events(
     now = as_of or datetime.now(UTC)
     latest = max(now, datetime.now(UTC))
     events = list(_timely_events(config, file, latest, end_of(as_of), tell))
-    state = load_exports(config, exported_at)
+    state = Scoring.of_exports(config, model, tell, exported_at).state_on(as_of)
     processor = Processor(config, model, config.scoring, config.writeback, state)
     before = replay(processor, [], now)
     after = replay(processor, events, now, latest.timestamp())

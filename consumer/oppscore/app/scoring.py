@@ -79,16 +79,21 @@ class Scoring:
         chosen = self._select(self.state.deals.rows(), as_of)
         if (before := self._past_end(as_of)) == inf:
             return chosen.keep(np.isin(self._standing(chosen.deals), (OPEN, INCOMPLETE)))
-        then = self._past.at(chosen.deals.rows, before)
-        chosen.deals = chosen.deals._replace(before=then.before)
-        was_open = (self._standing(chosen.deals) == OPEN) & ~then.unborn & ~then.untold
-        if untold := int(then.untold.sum()):
-            self._tell(
-                f"Left out {untold:,} deals: the data cannot tell how they stood on "
-                f"{chosen.now:%Y-%m-%d}, since no history goes back that far."
-            )
-        self._caution(was_open.any(), then.hindsight[was_open].any())
-        return chosen.keep(was_open)
+        chosen = self._as_they_stood(chosen, before)
+        return chosen.keep(self._standing(chosen.deals) == OPEN)
+
+    def listed(self, ids: list[str], as_of: datetime | None) -> Selection:
+        """Stored deals, open or closed."""
+        chosen = self.opened_by(self._select(self.state.deals.find(ids), as_of), as_of)
+        before = self._past_end(as_of)
+        return chosen if before == inf else self._as_they_stood(chosen, before)
+
+    def state_on(self, as_of: datetime | None) -> State:
+        """Without what came after the date."""
+        if (before := self._past_end(as_of)) == inf:
+            return self.state
+        deals = self._as_they_stood(self._select(self.state.deals.rows(), as_of), before).deals
+        return self._past.cut(deals.rows, deals.before, before)
 
     def stored(self, id: str, as_of: datetime | None) -> Selection:
         id = self.normalize(DEAL, id, {}).id
@@ -125,6 +130,11 @@ class Scoring:
         now, before = _clock(as_of), self._past_end(as_of)
         if before < inf:
             self._caution(True, False)
+        if later := np.count_nonzero(rows.times >= end_of(as_of)):
+            self._tell(
+                f"{later:,} rows were changed after {now:%Y-%m-%d}. They cannot tell how their "
+                "deals stood then, so their later values stand in."
+            )
         deals = what_if.given(self.state, rows, day_of(now), before)
         return Selection(deals, rows.ids.to_strings(), now)
 
@@ -201,6 +211,20 @@ class Scoring:
         names = [f if t == DEAL else f"{t}.{f}" for t in tables for f in tables[t].fields.names]
         nearest = get_close_matches(name, names, 1, cutoff=0)[0]
         raise UserError(f"The config has no field `{name}`. The nearest is `{nearest}`.")
+
+    def _as_they_stood(self, chosen: Selection, before: float) -> Selection:
+        """Without the deals that did not exist yet, and those of which the data cannot tell."""
+        then = self._past.at(chosen.deals.rows, before)
+        chosen.deals = chosen.deals._replace(before=then.before)
+        if untold := int(then.untold.sum()):
+            self._tell(
+                f"Left out {untold:,} deals: the data cannot tell how they stood on "
+                f"{chosen.now:%Y-%m-%d}, since no history goes back that far."
+            )
+        shown = ~then.unborn & ~then.untold
+        was_open = shown & (self._standing(chosen.deals) == OPEN)
+        self._caution(was_open.any(), then.hindsight[was_open].any())
+        return chosen.keep(shown)
 
     def _require_record(self, deal: Deals, entity: str, field: str) -> None:
         schema = self._config
