@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 
-from oppscore.crm.schema import DEAL
+from oppscore.crm.schema import Schema
 from oppscore.scoring.registry import Registry
 from oppscore.stream.service import Service
 from oppscore.stream.settings import StreamSettings
@@ -35,6 +35,14 @@ def setup_for(kafka, registry, **changes):
         registry=registry,
         kafka=kafka,
     )
+
+
+def shop_with(**fields):
+    """The shop's schema with more fields, by table."""
+    schema = shop.SCHEMA.model_dump(mode="json", exclude_defaults=True)
+    for entity, more in fields.items():
+        schema["tables"][entity]["fields"] |= more
+    return Schema.model_validate(schema)
 
 
 def drain(setup):
@@ -99,7 +107,7 @@ def account(staff, day=0, id="A"):
 
 
 def held(service):
-    return len(service.metrics.processor.store.states[DEAL]) if service.metrics.ready else None
+    return len(service.metrics.processor.state.deals) if service.metrics.ready else None
 
 
 def page(log, path):
@@ -111,7 +119,7 @@ def page(log, path):
         return response.status, response.read().decode()
 
 
-def write_config(folder, kafka, **sections):
+def write_config(folder, kafka, schema=shop.SCHEMA, **sections):
     """An oppscore.toml for the shop."""
 
     def toml(value):
@@ -119,7 +127,7 @@ def write_config(folder, kafka, **sections):
             return "{" + ", ".join(f'"{key}" = {toml(part)}' for key, part in value.items()) + "}"
         return f"[{', '.join(map(toml, value))}]" if isinstance(value, list) else json.dumps(value)
 
-    config = shop.SCHEMA.model_dump(mode="json", exclude_defaults=True) | sections
+    config = schema.model_dump(mode="json", exclude_defaults=True) | sections
     config["kafka"] = kafka.model_dump(mode="json", exclude_none=True)
     config.setdefault("stream", {"http_port": 0})
     path = folder / "oppscore.toml"

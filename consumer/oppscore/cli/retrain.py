@@ -46,6 +46,8 @@ def retrain(
     job = Retraining(it, registry, snapshots, it.retrain, it.training, it.scoring, say)
 
     def run() -> None:
+        if registry.current():  # First, or a snapshot would lack a field that the model reads.
+            registry.load().check(it)
         now, state = take_snapshot(it, it.kafka, it.sources, it.snapshots, as_of)
         say(f"Wrote {snapshots.path(now)}.")
         result = job.run(now, state)
