@@ -6,12 +6,12 @@ from functools import cache
 
 import pyarrow.parquet as pq
 
-from oppscore.crm.schema import DEAL
 from oppscore.jobs.settings import SnapshotSettings
 from oppscore.jobs.snapshot import save
 from oppscore.scoring.model import Calibration
 from tests import shop
-from tests.shop import SCHEMA, START, event, store_of
+from tests.shop import SCHEMA, START, event, record_of, state_of
+from tests.states import ids_in
 
 
 @cache
@@ -26,8 +26,8 @@ def day(number):
     return START + timedelta(days=number)
 
 
-def take(snapshots, store, number, **retention):
-    save(snapshots, store, day(number), SnapshotSettings(**retention))
+def take(snapshots, state, number, **retention):
+    save(snapshots, state, day(number), SnapshotSettings(**retention))
 
 
 def deal(id, stage="Open", when=0, **fields):
@@ -36,8 +36,8 @@ def deal(id, stage="Open", when=0, **fields):
 
 def stages(snapshots):
     return [
-        {id: store.get(DEAL, id).fields.get("Stage") for id in store.states[DEAL]}
-        for _, store in snapshots.stores(SCHEMA)
+        {id: record_of(state, id).get("Stage") for id in ids_in(state)}
+        for _, state in snapshots.states(SCHEMA)
     ]
 
 
@@ -46,10 +46,10 @@ def text_on_disk(snapshots):
     return str([pq.read_table(path).to_pylist() for path in files if path.stem != "erased"])
 
 
-def private_store(stage):
-    return store_of(
+def private_state(stage):
+    return state_of(
         deal("a", stage, Notes="private"),
-        event("upsert", "1", entity="line_item", Deal="a", Remark="private"),
+        event("upsert", "1", entity="line_item", Deal="a", Product="private"),
         event("upsert", "a", entity="account", Staff=3),
         deal("b"),
     )

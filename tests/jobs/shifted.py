@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from oppscore.config import load_config
 from oppscore.crm.snapshots import Snapshots
-from oppscore.exports.tables import export_events
+from oppscore.exports.tables import load_exports
 from oppscore.jobs.retraining import Retraining
 from oppscore.scoring.registry import Registry
 from oppscore.simulation.crm import Simulation
@@ -12,7 +12,8 @@ from oppscore.simulation.exports import export
 from oppscore.training.train import train
 
 CRM = Simulation(deals=1200, days=300, shift=Simulation.now)
-QUICK = "\n[training]\ntrials = 0\nshortlist = false\nmax_trees = 60\n"
+# About one seed in twelve gives a model so unsure that the shift raises no alarm.
+QUICK = "\n[training]\ntrials = 0\nshortlist = false\nmax_trees = 60\nseed = 2\n"
 
 
 def day(number):
@@ -26,7 +27,7 @@ def set_up(folder):
     config = load_config(path)
     registry, model = (
         Registry(config.registry),
-        train(config, export_events(config), config.training),
+        train(load_exports(config), config.training),
     )
     registry.add(model)
     registry.promote(model.id)

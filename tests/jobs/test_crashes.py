@@ -12,7 +12,7 @@ import pytest
 from oppscore.crm.schema import DEAL
 from oppscore.crm.snapshots import Snapshots
 from oppscore.scoring.registry import Registry
-from tests.jobs.crm import private_store, stages, take, text_on_disk, variant
+from tests.jobs.crm import private_state, stages, take, text_on_disk, variant
 
 DONE, NO_ROOM = 0, 3
 
@@ -74,12 +74,12 @@ def test_a_failed_promotion_leaves_a_whole_model_in_service(tmp_path, fault):
 
 def test_a_failed_snapshot_is_absent_or_whole(tmp_path, fault):
     snapshots = Snapshots(tmp_path / "snapshots")
-    take(snapshots, private_store("Open"), 0)
+    take(snapshots, private_state("Open"), 0)
     first, second = {"a": "Open", "b": "Open"}, {"a": "Won", "b": "Open"}
     folder = snapshots.folder
-    for _ in aftermaths(folder, fault, lambda: take(Snapshots(folder), private_store("Won"), 1)):
+    for _ in aftermaths(folder, fault, lambda: take(Snapshots(folder), private_state("Won"), 1)):
         assert stages(snapshots) in ([first], [first, second])
-        take(snapshots, private_store("Won"), 2)
+        take(snapshots, private_state("Won"), 2)
         assert stages(snapshots)[-1] == second
         assert not list(snapshots.folder.glob(".draft*"))
 
@@ -87,10 +87,10 @@ def test_a_failed_snapshot_is_absent_or_whole(tmp_path, fault):
 def test_a_failed_erasure_hides_the_deal_from_all_snapshots_or_none(tmp_path, fault):
     snapshots = Snapshots(tmp_path / "snapshots")
     for number, stage in enumerate(["Open", "Won"]):
-        take(snapshots, private_store(stage), number)
+        take(snapshots, private_state(stage), number)
     folder = snapshots.folder
     for _ in aftermaths(folder, fault, lambda: Snapshots(folder).erase(DEAL, ["a"])):
         (shown,) = {"a" in deals for deals in stages(snapshots)}
-        take(snapshots, private_store("Won"), 2)
+        take(snapshots, private_state("Won"), 2)
         assert ("private" in text_on_disk(snapshots)) == shown
     assert not shown

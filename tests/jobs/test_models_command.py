@@ -7,7 +7,7 @@ from oppscore.base import UserError
 from oppscore.cli.app import app
 from oppscore.crm.snapshots import Snapshots
 from oppscore.scoring.registry import Registry
-from tests.jobs.crm import private_store, stages, take, variant
+from tests.jobs.crm import private_state, stages, take, variant
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def test_a_model_of_another_crm_is_refused_and_a_damaged_one_is_listed_as_such(o
 
 def test_erasing_needs_no_broker_and_says_when_it_finds_nothing(oppscore, config):
     snapshots = Snapshots(config.snapshots.folder)
-    take(snapshots, private_store("Open"), 0)
+    take(snapshots, private_state("Open"), 0)
     assert "Removed 2 rows" in oppscore("snapshot", "--erase", "a").stderr
     assert "check the id" in oppscore("snapshot", "--erase", "z").stderr
     assert stages(snapshots) == [{"b": "Open"}]

@@ -8,29 +8,29 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 
 import pytest
 from sklearn.metrics import log_loss
 from typer.testing import CliRunner
 
+from oppscore.app.scoring import Scoring
 from oppscore.base import UserError
 from oppscore.cli.app import app
-from oppscore.crm.schema import DEAL
 from oppscore.crm.snapshots import Snapshots
-from oppscore.crm.store import Store
+from oppscore.crm.state import State
 from oppscore.jobs.settings import SnapshotSettings
 from oppscore.jobs.snapshot import take_snapshot
 from oppscore.scoring.registry import Registry
-from oppscore.stream.offline import Offline
 from oppscore.stream.service import Service
 from oppscore.stream.settings import StreamSettings
 from oppscore.stream.setup import Setup
 from oppscore.transport.cluster import Cluster
-from oppscore.transport.state import load_store
+from oppscore.transport.state import load_state
 from tests.broker import free_port
 from tests.jobs.shifted import CRM, day, job_for
+from tests.states import contents, ids_in
 
 pytestmark = pytest.mark.broker
 
@@ -82,9 +82,9 @@ def says(process, words):
     return any(words in line for line in process.stderr)
 
 
-def offline(store, model, config):
-    scorer = Offline(store, model, config.scoring)
-    scores = scorer.scores(scorer.if_open(map(scorer.stored, store.states[DEAL])), day(END))
+def offline(state, model, config):
+    scorer = Scoring(config, model, state, pytest.fail)
+    scores = map(json.loads, chain.from_iterable(scorer.scores(scorer.open_deals(day(END)))))
     return {it["opportunity_id"]: (it["model"], it["probability"]) for it in scores}
 
 
@@ -100,12 +100,12 @@ def await_scores(cluster, expected):
 
 
 def test_a_change_in_what_wins_is_noticed_learnt_swapped_in_and_rolled_back(config, cluster):
-    registry, store = Registry(config.registry), Store(config)
+    registry, state = Registry(config.registry), State(config, keep_past=False)
     old = registry.load()
 
     def publish(start, end):
         events = list(CRM.events(start, end))
-        store.apply_all(events)
+        state.apply_all(events)
         set_clock(end)
         cluster.publish(events)
 
@@ -126,18 +126,16 @@ def test_a_change_in_what_wins_is_noticed_learnt_swapped_in_and_rolled_back(conf
             registry.promote([old, new][number % 2].id)
             publish(day(start + 5), day(start + 10))
         oppscore("snapshot", "--as-of", day(END).isoformat())
-        by_old, by_new = offline(store, old, config), offline(store, new, config)
+        by_old, by_new = offline(state, old, config), offline(state, new, config)
         await_scores(cluster, by_new)
 
         oppscore("models", "rollback")
         await_scores(cluster, by_old)
         # The evidence against the old model still stands, but it must not undo a rollback.
-        assert job_for(config).run(day(END), store).action == "waiting"
-        streamed = load_store(cluster, config, retired=True)
+        assert job_for(config).run(day(END), state).action == "waiting"
+        streamed = load_state(cluster, config)
 
-    for entity, states in store.states.items():
-        assert streamed.states[entity].keys() == states.keys()
-        assert all(streamed.get(entity, id).fields == store.get(entity, id).fields for id in states)
+    assert contents(streamed) == contents(state)
     won = [CRM.deal(id).won for id in by_old]
     old_loss, new_loss = (log_loss(won, [p for _, p in it.values()]) for it in (by_old, by_new))
     print(f"Log loss on {len(won)} later deals: {old_loss:.3f}, then {new_loss:.3f}.", result)
@@ -157,9 +155,9 @@ def test_a_snapshot_waits_for_the_scorer_and_two_at_once_take_turns(config, clus
     with ThreadPoolExecutor(2) as pool:
         both = pool.map(snapshot, [60, 60])
         with scoring(config, cluster):
-            first, second = (store.states[DEAL].keys() for store in both)
-    *_, (_, last) = Snapshots(config.snapshots.folder).stores(config)
-    assert first == second == last.states[DEAL].keys()
+            first, second = (ids_in(state) for state in both)
+    *_, (_, last) = Snapshots(config.snapshots.folder).states(config)
+    assert first == second == ids_in(last)
     assert len(first) == 200
 
 

@@ -9,7 +9,7 @@ from random import Random
 
 from oppscore.crm.events import Event
 from oppscore.crm.schema import DEAL
-from oppscore.crm.store import Store
+from oppscore.crm.state import GONE, State
 from oppscore.jobs import candidates
 from oppscore.jobs.snapshot import save
 from oppscore.training.train import learn
@@ -23,11 +23,11 @@ def events(start, end):
 
 def live(config, *days, **settings):
     """A job that has taken a snapshot on each day, and a function that runs it."""
-    job, store = job_for(config, **settings), Store(config)
+    job, state = job_for(config, **settings), State(config, keep_past=False)
     for start, end in zip((None, *days), days, strict=False):
-        store.apply_all(events(start, end))
-        save(job.snapshots, store, day(end), config.snapshots)
-    return job, store, lambda: job.run(day(days[-1]), store)
+        state.apply_all(events(start, end))
+        save(job.snapshots, state, day(end), config.snapshots)
+    return job, state, lambda: job.run(day(days[-1]), state)
 
 
 def test_outcomes_that_the_exports_had_are_not_new_and_nothing_has_drifted(config):
@@ -53,13 +53,11 @@ def _deals_open_after(start, end):
 
 def test_a_model_of_shuffled_outcomes_is_rejected_and_not_tried_again(config, monkeypatch):
     def learn_nonsense(past, settings):
-        closed = [id for id, life in sorted(past.lives.items()) if life.won is not None]
-        donors = Random(0).sample(closed, len(closed))
-        lives = {
-            id: past.lives[id]._replace(won=past.lives[donor].won)
-            for id, donor in zip(closed, donors, strict=True)
-        }
-        return learn(replace(past, lives=past.lives | lives), settings)
+        standing, closed = past.lifecycles.standing.copy(), past.lifecycles.ended
+        standing[closed] = Random(0).sample(standing[closed].tolist(), closed.sum())
+        return learn(
+            replace(past, lifecycles=past.lifecycles._replace(standing=standing)), settings
+        )
 
     monkeypatch.setattr(candidates, "learn", learn_nonsense)
     monkeypatch.setattr(candidates, "SHORTER", [4])
@@ -76,15 +74,17 @@ def test_judged_deals_are_not_learnt_from_and_a_job_that_is_overtaken_gives_way(
     config, monkeypatch
 ):
     job, _, run = live(config, 0, 25, 50, min_outcomes=100)
-    known, learnt = set(), set()
+    ids, known, learnt = [], set(), set()
 
     def learn_slowly(past, settings):
-        learnt.update(past.lives, past.replayed.ids, past.snapped.ids, past.latest.ids)
+        ids[:] = past.ids
+        learnt.update(past.ids[past.lifecycles.standing != GONE])
+        learnt.update(*(past.ids[it.deal] for it in (past.replayed, past.snapped, past.latest)))
         job.registry.decide("rejected", "other", "by another job", after=job.registry.latest())
         return learn(past, settings)
 
     def note_test(model, test, predictions=candidates.predictions):
-        known.update(test.table.ids)
+        known.update(ids[deal] for deal in test.table.deal)
         return predictions(model, test)
 
     monkeypatch.setattr(candidates, "learn", learn_slowly)
@@ -109,10 +109,10 @@ def test_a_job_killed_while_it_trains_leaves_no_trace(config, monkeypatch):
 
 
 def test_a_field_that_stops_arriving_and_a_new_stage_are_reported(config):
-    _, store, run = live(config, 0)
+    _, state, run = live(config, 0)
     for number, deal in enumerate(CRM.open_deals()):
         fields = {"Discount": None} | ({"Stage": "Parked"} if number < 7 else {})
-        store.apply(Event(entity=DEAL, id=deal.id, op="patch", time=day(0), fields=fields))
+        state.apply_all([Event(entity=DEAL, id=deal.id, op="patch", time=day(0), fields=fields)])
     fill, stage = run().evidence["drift"]
     assert fill.startswith("`Discount` is filled on 0% of open deals, and was on ")
     assert stage.startswith("The stage `Parked` is new, on 7 open deals.")

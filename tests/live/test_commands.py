@@ -48,7 +48,7 @@ def test_the_demo_through_kafka_spares_a_deployment_and_removes_its_topics(kafka
     result = oppscore("demo", "--seconds", "1", "--bootstrap-servers", kafka)
     assert_live_scores(result.stdout)
     its_own = result.stderr.split("Scoring from ")[1].split()[0]
-    assert cluster.admin.layouts([its_own, *(topic.name for topic in cluster.topics)]) == {}
+    assert cluster.admin.descriptions([its_own, *(topic.name for topic in cluster.topics)]) == {}
 
 
 @pytest.mark.broker

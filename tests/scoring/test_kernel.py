@@ -7,6 +7,7 @@ import xgboost
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from oppscore.crm.categorical import Categorical
 from oppscore.features.columns import Column
 from oppscore.features.encoder import Encoder
 from oppscore.scoring.kernel import Kernel
@@ -24,6 +25,13 @@ COLUMNS = [
     ]
 ]
 WORDS = ["budget", "signed", "stalled", "legal", "über", "予算"]
+
+
+def columnar(lists):
+    return [
+        np.array(values, float) if column.kind == "number" else Categorical.of(values)
+        for column, values in zip(COLUMNS, lists, strict=True)
+    ]
 
 
 def history(random, size):
@@ -45,8 +53,8 @@ def history(random, size):
 def fitted(request):
     depth, rounds = request.param
     facts, won = history(np.random.default_rng(depth), 3000)
-    encoder = Encoder.fit(COLUMNS, facts, min_count=8, buckets=16)
-    data = xgboost.DMatrix(encoder.matrix(encoder.encode(facts, len(won))), won)
+    encoder = Encoder.fit(COLUMNS, columnar(facts), min_count=8, buckets=16)
+    data = xgboost.DMatrix(encoder.matrix(encoder.encode(columnar(facts), len(won))), won)
     parameters = {"objective": "binary:logistic", "max_depth": depth, "min_child_weight": 0}
     booster = xgboost.train(parameters | {"base_score": 0.4, "nthread": 1}, data, rounds)
     saved = bytes(booster.save_raw("json"))
@@ -78,13 +86,13 @@ def test_score_and_every_impact_equal_the_literal_method(fitted, data):
     encoder, booster, kernel, thresholds = fitted
     facts = data.draw(deals(thresholds))
     size = len(facts[0])
-    margins = kernel.margins(encoder.encode(facts, size))
+    margins = kernel.margins(encoder.encode(columnar(facts), size))
 
     for place, group in enumerate([*encoder.groups, None]):
         reset = [
             [None] * size if c.group == group else v for c, v in zip(COLUMNS, facts, strict=True)
         ]
-        literal = booster.inplace_predict(encoder.matrix(encoder.encode(reset, size)))
+        literal = booster.inplace_predict(encoder.matrix(encoder.encode(columnar(reset), size)))
         np.testing.assert_allclose(1 / (1 + np.exp(-margins[:, place])), literal, atol=1e-6, rtol=0)
 
 
@@ -93,10 +101,10 @@ def test_score_and_every_impact_equal_the_literal_method(fitted, data):
 def test_batch_size_never_changes_a_score(fitted, data):
     encoder, _, kernel, thresholds = fitted
     facts = data.draw(deals(thresholds))
-    together = kernel.margins(encoder.encode(facts, len(facts[0])))
+    together = kernel.margins(encoder.encode(columnar(facts), len(facts[0])))
 
     for deal, margins in enumerate(together):
-        alone = kernel.margins(encoder.encode([[values[deal]] for values in facts], 1))
+        alone = kernel.margins(encoder.encode(columnar([values[deal]] for values in facts), 1))
         assert alone[0].tolist() == margins.tolist()
 
 

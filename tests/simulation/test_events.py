@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from oppscore.crm.intake import Intake
-from oppscore.crm.store import Store
 from oppscore.simulation.crm import Simulation
 from oppscore.simulation.live import Live
+from tests.states import loaded
 
 CRM = Simulation(deals=400, seed=1)
 EVENTS = list(CRM.events())
@@ -34,10 +34,7 @@ def test_events_are_canonical_and_cover_all_five_tables():
 
 
 def test_every_link_has_its_record():
-    store = Store(CRM.schema)
-    for event in EVENTS:
-        store.apply(event)
-    assert store.unmatched() == {}
+    assert loaded(CRM.schema, EVENTS).unmatched() == {}
 
 
 def test_some_events_arrive_late():

@@ -7,13 +7,13 @@ from oppscore.base import UserError
 from oppscore.cli.app import app
 from oppscore.config import load_config
 from oppscore.crm.events import Event
-from oppscore.crm.store import Store
 from oppscore.discovery.outcome import Asked
 from oppscore.discovery.survey import discover
-from oppscore.exports.tables import export_events
+from oppscore.exports.tables import export_events, load_exports
 from oppscore.simulation.crm import Simulation
 from oppscore.simulation.exports import export
 from oppscore.simulation.folder import Saved
+from tests import states
 
 CRM = Simulation(deals=150, leaks=True)
 
@@ -26,27 +26,26 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
-def records(schema, events):
+def records(state):
     def plain(name, value):
         return datetime.fromisoformat(value).date() if name.endswith("Date") else value
 
-    store = Store(schema)
-    store.apply_all(events)
     return {
-        (entity, id): {
+        key: {
             name: plain(name, value)
-            for name, value in store.get(entity, id).fields.items()
-            if value is not None and name not in ("Id", "LastModifiedDate")
+            for name, value in record.fields.items()
+            if name not in ("Id", "LastModifiedDate")
         }
-        for entity, states in store.states.items()
-        for id in states
+        for key, record in states.contents(state).items()
     }
 
 
 @pytest.mark.parametrize("history", ["events", "table", "none"])
 def test_exports_read_back_as_the_events_left_the_crm(tmp_path, history):
     config = load_config(export(CRM, tmp_path, history))
-    assert records(config, export_events(config)) == records(CRM.schema, CRM.events())
+    expected = records(states.loaded(CRM.schema, CRM.events()))
+    assert records(load_exports(config)) == expected
+    assert records(states.loaded(config, export_events(config))) == expected
 
 
 def test_init_finds_the_tables_and_roles_in_the_exports(tmp_path):

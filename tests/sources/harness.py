@@ -7,9 +7,9 @@ import orjson
 
 from oppscore.crm.intake import Intake
 from oppscore.crm.schema import Schema
-from oppscore.crm.store import Store
 from oppscore.sources.formats import decoder
 from oppscore.sources.settings import Source
+from tests.states import loaded
 
 NOON = 1780315200000  # 2026-06-01T12:00:00Z
 
@@ -42,7 +42,5 @@ def brief(events):
 
 
 def stored(format, schema, *messages, **options):
-    store, intake = Store(schema), Intake(schema)
-    for event in decode(format, *messages, schema=schema, **options):
-        store.apply(intake.normalize(event))
-    return store
+    events = decode(format, *messages, schema=schema, **options)
+    return loaded(schema, map(Intake(schema).normalize, events))

@@ -6,6 +6,7 @@ from oppscore.base import UserError
 from oppscore.crm.events import BadEventError
 from tests.sources.harness import NOON, brief, decode, raw, stored
 from tests.sources.samples import DATABASE, FLATTENED, PLAIN_ROW, ROW, WITH_SCHEMA, envelope
+from tests.states import record
 
 TOMBSTONE = raw(None, {"id": 7})
 
@@ -79,8 +80,8 @@ def test_unavailable_value_keeps_the_old_one(placeholder):
     updated = envelope(
         "u", {"id": 7, "notes": placeholder, "stage": "bid", "value": None}, lsn=5001
     )
-    deal = stored("debezium", DATABASE, created, updated).get("opportunity", "7")
-    assert deal.fields == {"id": "7", "notes": "long", "stage": "bid", "value": None}
+    deal = record(stored("debezium", DATABASE, created, updated), "7")
+    assert deal.fields == {"id": "7", "notes": "long", "stage": "bid"}
 
 
 @pytest.mark.parametrize(
@@ -103,8 +104,8 @@ def test_every_form_of_delete(message):
 def test_tombstone_after_a_delete_spares_the_row_that_replaced_it():
     deleted = raw(envelope("d", before={"id": 7}), {"id": 7})
     again = envelope("c", {"id": 7}, lsn=5001)
-    store = stored("debezium", DATABASE, deleted, TOMBSTONE, again, entity="opportunity")
-    assert store.get("opportunity", "7").exists
+    state = stored("debezium", DATABASE, deleted, TOMBSTONE, again, entity="opportunity")
+    assert record(state, "7").exists
 
 
 def test_tombstone_of_an_unknown_table_deletes_nothing():

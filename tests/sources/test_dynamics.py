@@ -20,6 +20,7 @@ from tests.sources.samples import (
     reference,
     typed,
 )
+from tests.states import record
 
 CREATE = context("Create", {"Target": entity(statecode=choice(0), modifiedon=f"/Date({NOON})/")})
 
@@ -57,7 +58,7 @@ def test_date_before_1970_is_negative():
 
 
 def test_update_that_overtakes_its_create_still_counts():
-    deal = stored("dynamics", DYNAMICS, UPDATE, CREATE).get("opportunity", GUID)
+    deal = record(stored("dynamics", DYNAMICS, UPDATE, CREATE), GUID)
     assert deal.exists
     assert deal.fields["estimatedvalue"] == 7250.25
     assert deal.fields["new_regions"] == ["APAC", "EMEA"]
@@ -78,7 +79,7 @@ def test_win_names_its_deal_inside_the_closing_activity():
     ],
 )
 def test_outcome_follows_the_state_whatever_the_status(messages, outcome):
-    deal = stored("dynamics", DYNAMICS, CREATE, *messages).get("opportunity", GUID)
+    deal = record(stored("dynamics", DYNAMICS, CREATE, *messages), GUID)
     assert DYNAMICS.outcome.of(deal.fields) == outcome
 
 

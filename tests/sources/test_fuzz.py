@@ -8,9 +8,10 @@ import orjson
 import pytest
 
 from oppscore.base import UserError
+from oppscore.crm import records
 from oppscore.crm.events import MAX_MESSAGE_BYTES, BadEventError, Event
 from oppscore.crm.intake import Intake
-from oppscore.crm.records import Record
+from oppscore.crm.state import State
 from oppscore.sources.formats import FORMATS, decoder, file_source
 from oppscore.sources.settings import Source
 from tests.sources import samples as s
@@ -126,16 +127,21 @@ def mutants(seeds, random):
 def survives(source, schema, messages):
     """For each message, whether it was accepted. Accepted events must be fit to send and store."""
     read, intake = decoder(source, schema), schema and Intake(schema)
+    state = schema and State(schema, keep_past=False)
     for message in messages:
         try:
             events = [intake.normalize(event) if intake else event for event in read(message)]
         except BadEventError:
             yield False
             continue
-        for event in events:
-            record = Record()
-            record.apply(Event.parse(event.dump()))
-            assert Record.load(record.dump()).dump() == record.dump()
+        sent = [Event.parse(event.dump()) for event in events]
+        assert [event.dump() for event in sent] == [event.dump() for event in events]
+        for changes in state.changes_of(sent) if state else ():
+            table = state.tables[changes.fields.entity]
+            state.apply(changes)
+            stored = records.encode(table.extract(table.ids.find(changes.ids)))
+            again = records.decode(schema, table.fields, changes.ids, stored).changes
+            assert records.encode(again).to_bytes() == stored.to_bytes()
         yield True
 
 

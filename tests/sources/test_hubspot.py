@@ -5,13 +5,14 @@ import pytest
 from oppscore.crm.events import BadEventError
 from tests.sources.harness import NOON, brief, decode, stored
 from tests.sources.samples import HUBSPOT, MERGE, association, edit, notice
+from tests.states import record
 
 DEAL = 41000000007
 CREATION = notice("deal.creation", objectId=DEAL)
 
 
 def deal_after(*notices):
-    return stored("hubspot", HUBSPOT, list(notices)).get("opportunity", str(DEAL))
+    return record(stored("hubspot", HUBSPOT, list(notices)), str(DEAL))
 
 
 def test_late_retry_loses():
@@ -27,7 +28,7 @@ def test_creation_keeps_the_properties_that_came_with_it_in_any_order():
         assert deal.fields == {
             "amount": 7,
             "dealstage": "new",
-            "createdate": "2026-06-01T12:00:00+00:00",
+            "createdate": "2026-06-01T12:00:00Z",
         }
 
 
@@ -80,7 +81,7 @@ def test_only_the_primary_company_is_the_account():
     left = association("DEAL_TO_COMPANY", DEAL, 91, 20_000, primary=False, removed=True)
     assert deal_after(primary, joined, left).fields == {"company": "90"}
     gone = association("DEAL_TO_COMPANY", DEAL, 90, 30_000, removed=True)
-    assert deal_after(primary, gone).fields == {"company": None}
+    assert deal_after(primary, gone).fields == {}
 
 
 def test_swapped_company_survives_the_removal_of_the_old_one():

@@ -6,6 +6,7 @@ import pytest
 from oppscore.crm.events import BadEventError
 from tests.sources.harness import NOON, Raw, brief, decode, raw, stored
 from tests.sources.samples import AIRBYTE, CLOUD_EVENT, DATABASE, DEAL, PUBSUB, WITH_SCHEMA
+from tests.states import record
 
 AT_NOON = datetime(2026, 6, 1, 12, tzinfo=UTC)
 BINARY = tuple(
@@ -31,8 +32,8 @@ def test_airbyte_row_is_dated_by_its_change_not_its_extraction():
 
 
 def test_later_extraction_of_the_same_row_wins():
-    store = stored("rows", DATABASE, airbyte(5, stage="bid"), airbyte(0, stage="new"))
-    assert store.get("opportunity", DEAL).fields["stage"] == "bid"
+    state = stored("rows", DATABASE, airbyte(5, stage="bid"), airbyte(0, stage="new"))
+    assert record(state, DEAL).fields["stage"] == "bid"
 
 
 @pytest.mark.parametrize(

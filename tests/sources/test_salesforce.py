@@ -5,6 +5,7 @@ import pytest
 from oppscore.crm.events import BadEventError, Event
 from tests.sources.harness import NOON, brief, decode, stored
 from tests.sources.samples import COMETD, CONFLUENT, DEAL, PUBSUB, SALESFORCE, change
+from tests.states import children, record
 
 EDIT = {"StageName": "Proposal", "CloseDate": "2026-09-30", "NextStep": None}
 CREATE = change("CREATE", {"Amount": 10, "Description": "old"}, commitTimestamp=NOON - 60_000)
@@ -125,7 +126,7 @@ def test_cleared_address_clears_its_parts():
     ],
 )
 def test_text_diff_keeps_the_old_text_and_marks_the_deal_stale(update):
-    deal = stored("salesforce", SALESFORCE, CREATE, update).get("opportunity", DEAL)
+    deal = record(stored("salesforce", SALESFORCE, CREATE, update), DEAL)
     assert deal.fields == {"Amount": 20, "Description": "old"}
     assert deal.gap
 
@@ -137,25 +138,26 @@ def test_diff_of_an_unused_text_leaves_the_deal_fresh():
 def test_changes_in_one_second_are_ordered_by_commit():
     first = change(fields={"Amount": 1}, commitNumber=7, sequenceNumber=9)
     second = change(fields={"Amount": 2}, commitNumber=8, sequenceNumber=1)
-    store = stored("salesforce", SALESFORCE, second, first, CREATE)
-    assert store.get("opportunity", DEAL).fields["Amount"] == 2
+    state = stored("salesforce", SALESFORCE, second, first, CREATE)
+    assert record(state, DEAL).fields["Amount"] == 2
 
 
 @pytest.mark.parametrize("kind", ["DELETE", "GAP_DELETE"])
 def test_undelete_restores_a_deleted_deal(kind):
     history = [CREATE, change(kind), change("UNDELETE", {"Amount": 10}, sequenceNumber=3)]
-    assert stored("salesforce", SALESFORCE, *history[:2]).get("opportunity", DEAL).deleted
-    assert stored("salesforce", SALESFORCE, *history).get("opportunity", DEAL).exists
+    assert record(stored("salesforce", SALESFORCE, *history[:2]), DEAL).deleted
+    assert record(stored("salesforce", SALESFORCE, *history), DEAL).exists
 
 
 @pytest.mark.parametrize("kind", ["GAP_CREATE", "GAP_UPDATE", "GAP_UNDELETE"])
 def test_gap_lasts_until_the_row_is_exported_again(kind):
-    store = stored("salesforce", SALESFORCE, CREATE, change(kind, {"Amount": None}))
-    deal = store.get("opportunity", DEAL)
+    state = stored("salesforce", SALESFORCE, CREATE, change(kind, {"Amount": None}))
+    deal = record(state, DEAL)
     assert deal.gap
     assert deal.fields["Amount"] == 10
     row = Event(entity="opportunity", id=DEAL, op="upsert", time="2026-06-01T12:00:00Z", fields={})
-    assert store.apply(row).gap is None
+    state.apply_all([row])
+    assert record(state, DEAL).gap is None
 
 
 @pytest.mark.parametrize(
@@ -168,14 +170,15 @@ def test_change_to_unnamed_records_asks_for_a_new_export(message):
 
 def test_lead_that_converts_after_its_deal_is_joined_to_it():
     lead = {"entity": "Lead", "ids": ["00QQr00000LeAd1"]}
-    store = stored(
+    state = stored(
         "salesforce",
         SALESFORCE,
         change("CREATE", {"Rating": "Hot"}, sequenceNumber=1, **lead),
         CREATE,
         change(fields={"ConvertedOpportunityId": DEAL[:15]}, sequenceNumber=4, **lead),
     )
-    assert [row["Rating"] for row in store.pointing_at("lead", DEAL)] == ["Hot"]
+    leads = children(state, "lead", "ConvertedOpportunityId", DEAL)
+    assert [record(state, id, "lead").fields["Rating"] for id in leads] == ["Hot"]
 
 
 def test_objects_come_out_under_their_tables_and_the_rest_are_skipped():

@@ -24,6 +24,7 @@ from oppscore.transport.topics import Topic
 from tests.sources import encoders, registry, samples
 from tests.sources.harness import decode
 from tests.sources.history import history
+from tests.states import loaded
 
 CRM = Simulation(deals=80, days=80, seed=1)
 HISTORY = history(CRM)
@@ -32,7 +33,7 @@ HISTORY = history(CRM)
 @cache
 def model():
     past = Simulation(deals=400, seed=2)
-    return train(past.schema, past.events(), QUICK)
+    return train(loaded(past.schema, past.events()), QUICK)
 
 
 def essence(score):
