@@ -6,39 +6,34 @@ a second forward, a second dead letter, or a score that does not follow from the
 
 import json
 from collections import Counter
-from dataclasses import replace
 
 from oppscore.crm.events import Event
-from oppscore.crm.records import Record
-from oppscore.transport.state import load_store
+from oppscore.scoring.settings import ScoringSettings, WritebackSettings
+from oppscore.stream.processor import Processor
+from oppscore.transport.state import load_state
 from tests import shop
-from tests.chaos.history import FED
+from tests.chaos.history import FED, SCHEMA
 from tests.service.harness import essence, scores
+from tests.states import contents
 
 
 def check(cluster, events):
     """How often each promise was broken. Empty if none was."""
-    replayed = shop.processor()
+    replayed = Processor(SCHEMA, shop.model(), ScoringSettings(), WritebackSettings())
     expected = {id: essence(s) for id, s in shop.published(replayed, *events).items() if s}
     found = scores(cluster)
     faults = Counter(
         {"wrong last score": sum(found.get(id) != expected.get(id) for id in found | expected)}
     )
-    faults["wrong record"] = _wrong_records(load_store(cluster, shop.SCHEMA), replayed.store)
+    faults["wrong record"] = _wrong_records(load_state(cluster, SCHEMA), replayed.state)
     faults["score out of sequence"] = _out_of_sequence(cluster)
     faults.update(_handled_once(cluster))
     return dict(+faults)
 
 
 def _wrong_records(found, expected):
-    def facts(store, entity, id):
-        return replace(store.get(entity, id) or Record(), memo=None, history={})
-
-    return sum(
-        facts(found, entity, id) != facts(expected, entity, id)
-        for entity in expected.states
-        for id in found.states[entity] | expected.states[entity]
-    )
+    found, expected = contents(found), contents(expected)
+    return sum(found.get(key) != expected.get(key) for key in found | expected)
 
 
 def _out_of_sequence(cluster):
@@ -62,7 +57,8 @@ def _handled_once(cluster):
     misplaced, forwarded, rubbish = Counter(), Counter(), Counter()
     for message in cluster.read(cluster.topics.changes):
         if message.key != FED.encode():
-            forwarded[message.value] += 1
+            # What a merge hands over depends on what had arrived. The survivors' records show it.
+            forwarded[message.value] += not Event.parse(message.value).hops
         elif message.value.startswith(b"rubbish"):
             rubbish[message.partition, message.offset] += 1
         elif places[Event.parse(message.value).id] != message.partition:

@@ -1,28 +1,43 @@
 """A seeded stream of the shop's events, as a careless producer would send them."""
 
+from collections import Counter
+from datetime import timedelta
 from random import Random
 
+from oppscore.crm.events import Event
+from oppscore.crm.intake import Intake
 from oppscore.crm.schema import DEAL
 from tests import shop
+from tests.service.harness import shop_with
 
 FED = "fed"  # The key of every message sent here, which tells it from one that was forwarded.
+
+# Each patch of a record sets a field of its own, so that no later patch can hide its loss.
+MARKS = 64
+_FIELDS = {f"mark{n}": {"type": "number", "exclude": "a mark"} for n in range(MARKS)}
+SCHEMA = shop_with(opportunity=_FIELDS, account=_FIELDS)
 
 
 def history(size, seed):
     """Events in arrival order: some late, some twice. A `seq` leaves no ties to arrival."""
     random, deals = Random(seed), max(size // 20, 10)
-    events = []
-    for number in range(size):
+    events, patches, merged, normalize = [], Counter(), set(), Intake(SCHEMA).normalize
+    while (number := len(events)) < size:
         if events and random.random() < 0.02:
             events.append(random.choice(events))
             continue
         entity, op, id, fields = _change(random, deals)
         if op == "patch":
-            fields[f"mark{number}"] = 1  # No later patch can hide the loss of this one.
+            patches[id] += 1
+            fields[f"mark{patches[id] % MARKS}"] = number
+        if into := fields.pop("into", None):
+            # As in a CRM, a record is merged once, and into one that is still there.
+            if into == id or merged & {id, into}:
+                continue
+            merged.add(id)
         day = 50 * number / size - (random.random() if random.random() < 0.1 else 0)
-        event = shop.event(op, id, day, entity, **fields)
-        event.seq = (number,)
-        events.append(event)
+        said = {"time": shop.START + timedelta(day), "seq": (number,), "into": into}
+        events.append(normalize(Event(entity=entity, id=id, op=op, fields=fields, **said)))
     return events
 
 
@@ -36,6 +51,9 @@ def _change(random, deals):
         (5, DEAL, "patch", deal, {"Account": account}),
         (3, DEAL, "patch", deal, {"Stage": random.choice(["Won", "Lost", "Open"])}),
         (1, DEAL, "delete", deal, {}),
+        (0.7, DEAL, "merge", deal, {"into": f"D{random.randrange(deals)}"}),
+        (0.2, "account", "merge", account, {"into": f"A{random.randrange(deals // 5)}"}),
+        (1, "line_item", "delete", f"I{random.randrange(deals)}", {}),
         (3, "account", "upsert", account, {"Staff": staff, "Region": f"R{staff % 50}"}),
         (7, "account", "patch", account, {"Staff": staff}),
         (0.2, "region", "upsert", f"R{staff % 50}", {"Market": market}),

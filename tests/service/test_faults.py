@@ -1,5 +1,6 @@
 """A short fault run, and proof that its checker can fail. `make chaos` is the long form."""
 
+from dataclasses import replace
 from itertools import count
 
 import pytest
@@ -8,7 +9,7 @@ from oppscore.transport.client import OutageError
 from oppscore.transport.cluster import Cluster
 from tests.chaos.broken import splitting
 from tests.chaos.checker import check
-from tests.chaos.history import history, messages
+from tests.chaos.history import SCHEMA, history, messages
 from tests.chaos.run import Run
 from tests.service.harness import drain, send
 
@@ -39,5 +40,5 @@ def test_the_checker_catches_a_commit_made_in_two_parts(
     changes = cluster.topics.changes
     send(cluster, changes.name, *messages(events, cluster.partitioner(changes), seed=1))
     monkeypatch.setattr(Cluster, "transactions", splitting(first, crash_once))
-    drain(setup)
+    drain(replace(setup, schema=SCHEMA))
     assert findings <= set(check(cluster, events))

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from oppscore.crm.events import MAX_MESSAGE_BYTES, Event
+from oppscore.crm.schema import DEAL
 from oppscore.scoring.settings import WritebackSettings
 from oppscore.sources.settings import Source
 from oppscore.stream.dead_letters import DeadLetter, unsettled
@@ -16,7 +17,7 @@ from oppscore.transport.client import Message
 from oppscore.transport.cluster import Cluster
 from oppscore.transport.topics import Topic
 from tests import shop
-from tests.service.harness import account, deals, drain, offline, scores, send
+from tests.service.harness import account, deals, drain, offline, scores, send, shop_with
 
 
 @pytest.mark.broker
@@ -42,14 +43,15 @@ def test_misplaced_raw_and_merged_events_reach_their_owner_in_order(cluster, set
 @pytest.mark.broker
 def test_no_message_stops_a_partition(cluster, setup):
     def patch(day=1, **fields):
-        return shop.event("patch", "D0", day, **fields).dump()
+        time = shop.START + timedelta(day)
+        return Event(entity=DEAL, id="D0", op="patch", time=time, fields=fields).dump()
 
     tomorrow = (datetime.now(UTC) - shop.START + timedelta(days=3)).days
     bad = {
         "Invalid JSON": b"\xff\x00 not JSON",
         "no value": None,
         "not a configured table": patch().replace(b"opportunity", b"invoice"),
-        "does not hold a finite number": patch(Discount=1).replace(b"1.0", b'"lots"'),
+        "does not hold a finite number": patch(Discount="lots"),
         "more than a day ahead": patch(tomorrow, Discount=3),
         "recursion limit": patch(Deep=0).replace(b":0}", b":" + b"[" * 9999 + b"]" * 9999 + b"}"),
         "the limit is 1,048,576": b"\x01" * (7 * MAX_MESSAGE_BYTES),
@@ -60,7 +62,8 @@ def test_no_message_stops_a_partition(cluster, setup):
     values = [*big, *bad.values(), deals(1)[0].dump()]
     send(cluster, cluster.topics.changes.name, *[(place, "D0", value) for value in values])
 
-    drain(setup)
+    texts = {name: {"type": "text"} for name in ("First", "Second", "Third")}
+    drain(replace(setup, schema=shop_with(opportunity=texts)))
     assert scores(cluster) == offline(deals(1))
     letters = unsettled(cluster)
     for offset, letter, (reason, value) in zip(range(2, 10), letters, bad.items(), strict=True):
@@ -75,14 +78,10 @@ def test_no_message_stops_a_partition(cluster, setup):
 def test_a_merged_record_too_large_for_one_event_is_a_dead_letter(kafka_settings, setup):
     with Cluster(kafka_settings) as cluster:
         cluster.admin.create([Topic(cluster.topics.changes.name, {"max.message.bytes": 10**6})], 1)
-        wide = shop.event("upsert", "twin", Stage="Open", Wide=[1e9] * 100_000)
-        short = wide.dump().replace(b"1000000000.0", b"1e9")
-        rest = [shop.event("merge", "twin", 1, into="D0"), *deals(2)]
-        send(
-            cluster,
-            cluster.topics.changes.name,
-            *[(0, "", v) for v in (short, *map(Event.dump, rest))],
-        )
+        # It just fits, until it is marked as inherited.
+        wide = shop.event("upsert", "twin", Stage="Open", Notes="x")
+        wide.fields["Notes"] *= cluster.max_bytes(cluster.topics.changes) - len(wide.dump())
+        cluster.publish([wide, shop.event("merge", "twin", 1, into="D0"), *deals(2)])
         drain(setup)
         assert ["the limit is" in letter.reason for letter in unsettled(cluster)] == [True]
         assert set(scores(cluster)) == {"D0", "D1"}
@@ -114,3 +113,22 @@ def test_a_dead_letter_always_fits(byte):
     assert letter.truncated
     assert len(letter.dump()) <= 100_000
     assert message.value.startswith(letter.message().value)
+
+
+@pytest.mark.broker
+@pytest.mark.parametrize("op", ["patch", "upsert"])
+@pytest.mark.parametrize("restart", [False, True])
+def test_an_event_from_tomorrow_does_not_outrank_a_later_win(cluster, setup, caplog, op, restart):
+    def edit(op, hours, stage):
+        time = datetime.now(UTC) + timedelta(hours=hours)
+        cluster.publish([Event(entity=DEAL, id="D0", op=op, time=time, fields={"Stage": stage})])
+
+    setup = replace(setup, as_of=None)
+    cluster.publish(deals(1))
+    edit(op, 23, "Open")
+    if restart:
+        drain(setup)
+    edit("patch", 0, "Won")
+    drain(setup)
+    assert scores(cluster)["D0"]["status"] == "won"
+    assert "D0" in caplog.text

@@ -1,8 +1,10 @@
 """Restarts, rebalances, promotions and what an operator sees."""
 
+import gc
 import json
 import logging
 import socket
+import weakref
 from dataclasses import replace
 
 import pytest
@@ -10,10 +12,11 @@ from kafka import KafkaAdminClient
 from kafka.structs import TopicPartition
 
 from oppscore.base import UserError
-from oppscore.crm.schema import DEAL
 from oppscore.stream.processor import Processor
+from oppscore.stream.session import Session
 from oppscore.stream.settings import StreamSettings
-from oppscore.transport.state import load_store
+from oppscore.transport.client import OutageError
+from oppscore.transport.state import load_state
 from tests import shop
 from tests.service.harness import (
     account,
@@ -26,6 +29,7 @@ from tests.service.harness import (
     running,
     scores,
 )
+from tests.states import ids_in
 
 pytestmark = pytest.mark.broker
 
@@ -49,7 +53,7 @@ def test_a_rescore_that_a_crash_cut_short_is_made_good(cluster, setup, monkeypat
     drain(setup)
     cluster.publish([account(900)])
     with monkeypatch.context() as patched:
-        patched.setattr(Processor, "_queue", lambda *_: None)  # The queue dies with its process.
+        patched.setattr(Processor, "_rescore", lambda *_: None)  # The queue dies with its process.
         drain(setup)
     assert scores(cluster) == offline(events)
     drain(setup)
@@ -117,9 +121,9 @@ def test_closed_deals_leave_memory_and_stay_available_for_training(cluster, setu
     cluster.publish([*deals(2), shop.event("patch", "D0", 1, Stage="Won")])
     drain(setup)
     service = drain(replace(setup, as_of=shop.NOW.replace(year=2027)))
-    assert list(service.metrics.processor.store.states[DEAL]) == ["D1"]
-    assert set(load_store(cluster, shop.SCHEMA).states[DEAL]) == {"D1"}
-    assert load_store(cluster, shop.SCHEMA, retired=True).get(DEAL, "D0").fields["Stage"] == "Won"
+    assert ids_in(service.metrics.processor.state) == {"D1"}
+    assert set(cluster.latest(cluster.topics.deals)) == {"D1"}
+    assert shop.record_of(load_state(cluster, shop.SCHEMA), "D0")["Stage"] == "Won"
 
 
 def test_metrics_are_served_though_the_port_is_taken(cluster, setup, caplog):
@@ -162,3 +166,26 @@ def test_expired_input_is_reported_and_added_partitions_are_refused(cluster, set
         )
     with pytest.raises(UserError, match="Partitions were added"):
         drain(setup)
+
+
+def test_each_failed_commit_frees_its_processor(cluster, setup, monkeypatch):
+    processors, alive, commit = [], [], Session._commit
+
+    def fail_thrice(session, assignment, routed, results):
+        if results.scores and len(processors) < 3:
+            processors.append(weakref.ref(session.processor))
+            # The frame holds the error and the error the frame, as in a client's futures.
+            error = OutageError("The commit failed.")
+            raise error
+        alive.extend(it() is not None for it in processors)
+        commit(session, assignment, routed, results)
+
+    monkeypatch.setattr(Session, "_commit", fail_thrice)
+    cluster.publish(events := deals(30))
+    gc.disable()  # `consume` all but does.
+    try:
+        assert drain(setup).metrics.totals["restarts"] == 3
+    finally:
+        gc.enable()
+    assert set(alive) == {False}
+    assert scores(cluster) == offline(events)
