@@ -13,7 +13,9 @@ from benchmarks.peers.stacked import Layout, Stacked
 def measure(folder, model, rounds=7, batch=1000):
     """CPU microseconds a deal, for each contender, in a batch and one deal at a time."""
     crm = workload.Workload(batch * rounds, batch, seed=2)
-    values = workload.feature_values(model.card.crm, model.card.columns, crm.load() + crm.edits(crm.deals))
+    values = workload.feature_values(
+        model.card.crm, model.card.columns, crm.load() + crm.edits(crm.deals)
+    )
     rows = model.encoder.encode(values, crm.deals)
     layout = Layout(folder)
     dense, places = np.tile(layout.defaults, (rows.size, 1)), layout.place[rows.features]

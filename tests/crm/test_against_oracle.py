@@ -103,7 +103,7 @@ def test_at_each_moment_the_stream_training_and_the_oracle_see_the_same(seed):
 def test_training_rows_are_the_oracle_s_for_their_days(seed):
     random = Random(seed)
     first = [event("upsert", id, -3, Stage="Open", Created="2026-01-01") for id in IDS]
-    events = first + history(random)
+    events = first + history(random) + [event("patch", "9", 99), event("upsert", "9", 0)]
     learnt = read_history(state_of(*disordered(events, random)), seed=seed)
     rows = learnt.replayed
     assert len(rows)

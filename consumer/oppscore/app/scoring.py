@@ -239,7 +239,6 @@ def _clock(as_of: datetime | None) -> datetime:
 
 
 def _finished(drafts: messages.Drafts, now: datetime, trends: Indexes | int) -> list[bytes]:
-    nothing, new = (
-        messages.pieces([it] * len(drafts.ids)) for it in (b"null", messages.cause("new"))
-    )
-    return messages.finished(drafts.bodies(trends), drafts.rest, now, nothing, new)
+    size = len(drafts.ids)
+    new = [messages.cause("new")] * size
+    return drafts.finish(drafts.bodies(trends), now, np.full(size, np.nan), new)

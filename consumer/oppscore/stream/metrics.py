@@ -71,7 +71,7 @@ class Metrics(Collector):
         dropped: Counter[tuple[str, str]],
     ) -> None:
         """Count a batch that has been committed, and empty `dropped`."""
-        self.totals["events"] += len(routed.events) - len(results.refused)
+        self.totals["events"] += results.applied
         self._count_ahead(results.ahead)
         self._count_dropped(dropped)
         self.totals["scores"] += len(results.scores)

@@ -10,19 +10,18 @@ import orjson
 from numpy.typing import NDArray
 
 from oppscore.crm.arrays import Flags, Indexes
-from oppscore.crm.notes import NOTE, NOTHING, SCORE, TOMBSTONE
+from oppscore.crm.notes import NOTE, NOTHING, SCORE, TOMBSTONE, UNITS
 from oppscore.crm.state import State
 from oppscore.crm.values import day_of
 from oppscore.scoring import messages, writeback
-from oppscore.scoring.messages import Cache, Drafts, cause, pieces
+from oppscore.scoring.messages import Cache, Drafts, cause
 from oppscore.scoring.settings import ScoringSettings, WritebackSettings
 from oppscore.scoring.trend import follow_trends
 from oppscore.stream import waiting
 
 Messages = list[tuple[str, bytes | None]]
 
-_NEW, _MODEL, _TIME, _RELATED = (pieces([cause(k)]) for k in ("new", "model", "time", "related"))
-_NULL = pieces([b"null"])
+_NEW, _MODEL, _TIME, _RELATED, _FIRST_TABLE = range(5)
 
 
 class Triggers(NamedTuple):
@@ -49,7 +48,9 @@ class Outbox:
         self._deals, self._scoring, self._writeback = state.deals, scoring, writeback
         names = state.deals.fields.names
         self._edits = Cache(lambda changed: cause("edit", fields=list(compress(names, changed))))
-        self._tables = pieces(cause("related", table=entity) for entity in state.tables)
+        causes = [cause(kind) for kind in ("new", "model", "time", "related")]
+        causes += [cause("related", table=entity) for entity in state.tables]
+        self._causes = np.array(causes, object)
 
     def offer(
         self, rows: Indexes, drafts: Drafts, triggers: Triggers, model: str, now: datetime
@@ -67,16 +68,14 @@ class Outbox:
         news = (digests != old["digest"]) | (units != before) | (old["published"] != SCORE)
 
         new_model, new_day = old["model"] != model.encode(), old["day"] != today
-        causes = np.where(new_day, _TIME, _RELATED)
-        causes[by_related] = self._tables[triggers.reasons[by_related] // 2 - 1]
-        causes[new_model] = _MODEL
-        edited |= triggers.edited & ~(by_related | new_model | new_day)
-        causes[edited] = self._edits.of_flags(triggers.fields[edited])
-        causes[first] = _NEW
-        moves = np.where(
-            first | (units == 0) | (before == 0), _NULL, messages.decimals(units - before)
+        kinds = np.where(
+            by_related, _FIRST_TABLE + triggers.reasons // 2 - 1, np.where(new_day, _TIME, _RELATED)
         )
-        scores = messages.finished(bodies, drafts.rest, now, moves, causes)
+        causes = self._causes[np.where(first, _NEW, np.where(new_model, _MODEL, kinds))]
+        edited = (edited | triggers.edited & ~(by_related | new_model | new_day)) & ~first
+        causes[edited] = np.fromiter(self._edits.of_flags(triggers.fields[edited]), object)
+        moves = np.where(first | (units == 0) | (before == 0), np.nan, (units - before) / UNITS)
+        scores = drafts.finish(bodies, now, moves, causes.tolist())
 
         said = SCORE, digests[news], today, model, units[news]
         for name, value in zip(NOTE.names or (), said, strict=False):

@@ -1,7 +1,7 @@
 """The processor: events and a time in, scores and changed state out. It has no client or clock."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import compress
@@ -37,7 +37,8 @@ class Results:
     writebacks: Messages = field(default_factory=list)
     state: Writes = field(default_factory=Writes)
     follow_ups: list[Event] = field(default_factory=list)
-    refused: list[tuple[Event, str]] = field(default_factory=list)
+    refused: list[tuple[int, str]] = field(default_factory=list)  # A place in the events, and why.
+    applied: int = 0
     ahead: list[Event] = field(default_factory=list)  # Applied, though dated in the future.
     newest: dict[str, float] = field(default_factory=dict)  # By table, the last event's time.
     missing: Counter[str] = field(default_factory=Counter)
@@ -99,19 +100,23 @@ class Processor:
             self._changelog.restore_retired(entity, ids, stored)
 
     def handle(
-        self, events: Sequence[Event], now: datetime, backlog: int = 0, sent: ArrayLike = np.inf
+        self,
+        events: Iterable[Event | None],
+        now: datetime,
+        backlog: int = 0,
+        sent: ArrayLike = np.inf,
     ) -> Results:
         """Apply normalized events and score their deals, then up to `backlog` waiting deals.
 
-        `sent` is when each event was sent, in seconds.
+        `sent` is when each was sent, in seconds. None stands for a message that is not applied.
         """
-        results, latest = Results(), np.full(len(events), sent) + CLOCK_TOLERANCE_SECONDS
+        results, batch = Results(), self.state.changes_of(events)
         if day_of(now) != self._today:
             self._sweep(day_of(now))
-        entities = np.array([event.entity for event in events], object)
-        for entity in sorted(set(entities), key=DEAL.__eq__):  # Deals last: they read the rest.
-            own = entities == entity
-            self._change(entity, list(compress(events, own.tolist())), latest[own], now, results)
+        for entity in sorted(batch, key=DEAL.__eq__):  # Deals last: they read the rest.
+            changes, places = batch[entity]
+            latest = np.take(sent, places, mode="clip") + CLOCK_TOLERANCE_SECONDS
+            self._change(changes, places, latest, now, results)
         self._do_chores(backlog, now, results)
         rows, reasons = self._waiting.pop(backlog)
         unedited = np.zeros((len(rows), 1 + len(self.state.deals.fields.names)), bool)
@@ -148,20 +153,19 @@ class Processor:
         return gone
 
     def _change(
-        self, entity: str, events: list[Event], latest: Floats, now: datetime, results: Results
+        self, changes: Changes, places: Indexes, latest: Floats, now: datetime, results: Results
     ) -> None:
-        table = self.state.tables[entity]
-        changes = Changes.of_events(table.fields, events)
+        table, times = self.state.tables[entity := changes.fields.entity], changes.times
         self._changelog.recall_absent(entity, changes.ids)
         rows = table.ids.add(changes.ids)
-        results.ahead += compress(events, ((ahead := changes.times - latest) > 0) & (ahead < DAY))
-        results.newest[entity] = changes.times[-1]
-        if refused := limits.oversized(
-            self.state, changes, rows, self._changelog.sizes(entity, rows)
-        ):
-            results.refused += [(events[run], limits.TOO_LARGE) for run in refused]
+        if (ahead := np.flatnonzero((times > latest) & (times < latest + DAY))).size:
+            results.ahead += changes.take(ahead).events()
+        sizes = self._changelog.sizes(entity, rows)
+        if refused := limits.oversized(self.state, changes, rows, sizes):
+            results.refused += [(int(places[run]), limits.TOO_LARGE) for run in refused]
             kept = np.delete(np.arange(changes.size), refused)
             changes, latest = changes.take(kept), latest[kept]
+        results.applied, results.newest[entity] = results.applied + changes.size, times[-1]
         rows = distinct(rows)
         if entity != DEAL:
             rescore = self._watch(entity, rows)

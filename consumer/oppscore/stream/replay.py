@@ -22,7 +22,8 @@ def replay(
     while True:
         results = processor.handle(batch, now, 0 if batch else BATCH, sent)
         scores.update(results.scores)
-        for event, reason in results.refused:
+        for place, reason in results.refused:
+            event = batch[place]
             raise UserError(f"The event for {event.entity} {event.id!r} is refused. {reason}")
         batch = results.follow_ups + list(islice(events, BATCH))
         if not batch and not processor.waiting:

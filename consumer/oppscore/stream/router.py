@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import accumulate, compress
+from itertools import accumulate, chain
 from typing import NoReturn
 from zlib import crc32
 
@@ -22,10 +22,11 @@ from oppscore.transport.cluster import Cluster
 class Routed:
     forwards: list[Keyed] = field(default_factory=list)
     dead_letters: list[DeadLetter] = field(default_factory=list)
-    events: list[Event] = field(default_factory=list)  # To be applied here.
-    sent: list[float] = field(default_factory=list)  # When each was sent, in seconds.
-    # Each batch of the changes topic, and the event of each message that is to be applied here.
-    taken: list[tuple[RecordBatch, list[Event | None]]] = field(default_factory=list)
+    own: list[RecordBatch] = field(default_factory=list)  # Those of the changes topic.
+    # For each of their messages: when it was sent, in seconds; and its event, if it is to be
+    # applied here. Events are parsed as they are taken, which adds to the forwards and letters.
+    sent: list[float] = field(default_factory=list)
+    events: Iterable[Event | None] = ()
 
 
 class Router:
@@ -47,12 +48,12 @@ class Router:
         routed = Routed()
         for batch in batches:
             if batch.topic == self._changes:
-                routed.taken.append((batch, events := list(self._take(batch, now, routed))))
-                routed.events += filter(None, events)
-                routed.sent += compress(self._sent(batch), events)
+                routed.own.append(batch)
+                routed.sent += self._sent(batch)
             else:
                 for message in batch.messages():
                     self._forward(message, now, routed)
+        routed.events = chain(*(self._take(batch, now, routed) for batch in routed.own))
         return routed
 
     def route_results(self, routed: Routed, results: Results) -> None:
@@ -65,13 +66,9 @@ class Router:
                 at = self._changes, self._places[event.id], -crc32(value)
                 unsent = Message(*at, event.id.encode(), value, (), event.time.timestamp())
                 routed.dead_letters.append(self._letter(unsent, str(error)))
-        reasons = {id(event): reason for event, reason in results.refused}
-        for batch, events in routed.taken if reasons else ():
-            routed.dead_letters += [
-                self._letter(batch.message(index), reasons[id(event)])
-                for index, event in enumerate(events)
-                if id(event) in reasons
-            ]
+        if results.refused:
+            messages = [message for batch in routed.own for message in batch.messages()]
+            routed.dead_letters += [self._letter(messages[at], why) for at, why in results.refused]
 
     def replay(self, dead_letters: Iterable[DeadLetter], now: datetime) -> dict[str, str]:
         """Publish what the letters hold and settle them. Returns why each of the rest stays."""

@@ -137,10 +137,10 @@ class Session:
 
         now, as_of = datetime.now(UTC), self._setup.as_of
         routed = self._router.sort(inputs, max(now, as_of or now))
-        events, backlog = routed.events, self._setup.stream.background_batch
+        backlog = self._setup.stream.background_batch
         # A replay with the clock set ahead has events from what it calls the past.
         sent = np.maximum(np.minimum(routed.sent, now.timestamp()), (as_of or UNDATED).timestamp())
-        results = self.processor.handle(events, as_of or now, backlog, sent)
+        results = self.processor.handle(routed.events, as_of or now, backlog, sent)
         self._router.route_results(routed, results)
 
         self._commit(assignment, routed, results)

@@ -54,6 +54,10 @@ class Categorical:
         codes = [part.codes + first for part, first in zip(parts, firsts, strict=False)]
         return cls(merged.values, merged.codes[np.concatenate(codes)])
 
+    def trimmed(self) -> "Categorical":
+        """A few rows of a large table need not pay for all its values."""
+        return self.only() if len(self.values) > len(self.codes) + 32 else self
+
     def only(self, rows: NDArray[np.bool_] | slice = slice(None)) -> "Categorical":
         """These rows, without the values that only the others had."""
         codes = self.codes[rows]

@@ -99,6 +99,18 @@ class Changes(NamedTuple):
         cells = grid.view(f"V{CELL.itemsize}")[mask].view(CELL)  # Plain bytes are copied faster.
         return cls(fields, ids, Packed(cells, bounds_of(mask.sum(axis=1))), Packed.join(strings))
 
+    @classmethod
+    def join(cls, parts: Sequence["Changes"]) -> "Changes":
+        if len(parts) == 1:
+            return parts[0]
+        ids, cells, strings = (
+            Packed.join(some) for some in zip(*(it[1:] for it in parts), strict=True)
+        )
+        firsts = bounds_of(np.array([part.strings.size for part in parts]))[:-1]
+        shifts = np.repeat(firsts, [len(part.cells.data) for part in parts])
+        cells.data["value"] += shifts * (parts[0].fields.forms[cells.data["kind"]] >= STRING)
+        return cls(parts[0].fields, ids, cells, strings)
+
     @property
     def size(self) -> int:
         return self.ids.size

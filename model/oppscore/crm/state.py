@@ -1,6 +1,7 @@
 """The state: every table's records, one way to change them, and the links between them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from oppscore.crm.table import NOW, Records, Table
 # Where a deal stands. GONE is deleted, merged away, or never heard of.
 GONE, INCOMPLETE, OPEN, WON, LOST = range(5)
 
-_EVENTS_AT_ONCE = 50_000
+_EVENTS_AT_ONCE, _EVENTS_IN_CACHE = 50_000, 500
 
 
 class Applied(NamedTuple):
@@ -55,18 +56,30 @@ class State:
     def load(self, changes: Iterable[Changes]) -> None:
         """Apply changes to a state that holds the whole CRM, with all that their merges set off."""
         for some in changes:
-            self.load(self.changes_of(self.apply(some).follow_ups))
+            if follow_ups := self.apply(some).follow_ups:
+                self.apply_all(follow_ups)
 
     def apply_all(self, events: Iterable[Event]) -> None:
         """The same for normalized events."""
         events = iter(events)
-        while batch := list(islice(events, _EVENTS_AT_ONCE)):
-            self.load(self.changes_of(batch))
+        while batch := self.changes_of(islice(events, _EVENTS_AT_ONCE)):
+            self.load(changes for changes, _ in batch.values())
 
-    def changes_of(self, events: Sequence[Event]) -> Iterator[Changes]:
-        for entity, table in self.tables.items():
-            if own := [event for event in events if event.entity == entity]:
-                yield Changes.of_events(table.fields, own)
+    def changes_of(self, events: Iterable[Event | None]) -> dict[str, tuple[Changes, Indexes]]:
+        """By entity, its events as changes, and the place that each had. None holds a place."""
+        parts: dict[str, list[Changes]] = defaultdict(list)
+        places: dict[str, list[int]] = defaultdict(list)
+        numbered = enumerate(events)
+        # A few at a time, so that they are made, read and freed while still in the CPU's cache.
+        while some := list(islice(numbered, _EVENTS_IN_CACHE)):
+            by_entity = defaultdict(list)
+            for place, event in some:
+                if event is not None:
+                    by_entity[event.entity].append(event)
+                    places[event.entity].append(place)
+            for entity, own in by_entity.items():
+                parts[entity].append(Changes.of_events(self.tables[entity].fields, own))
+        return {it: (Changes.join(parts[it]), np.array(places[it])) for it in parts}
 
     def standing(self, deals: Records) -> Indexes:
         """Where each deal stands. The records must have been read with the outcome's fields."""

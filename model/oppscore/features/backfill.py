@@ -60,7 +60,9 @@ def backfill(state: State) -> Backfill:
         born = _born(schema, table, records, exported)
         # A row that was last edited before any history starts, or on its first day, is no guess.
         trusted = np.fmax(np.fmin.reduce(starts, initial=np.inf), born + DAY)
-        moved = (born < np.where(exported, records.first_upsert, records.first)) | (records.first == 0)
+        moved = (born < np.where(exported, records.first_upsert, records.first)) | (
+            records.first == 0
+        )
         assumed = moved & ~((records.first_upsert > 0) & (records.first_upsert <= trusted))
         guessed = _fill(table, records, np.where(moved, born, np.nan), assumed, len(born))
         join = schema.joins[entity]

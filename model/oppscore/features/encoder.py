@@ -125,13 +125,13 @@ class Encoder:
         return matrix
 
     def _category(self, column: int, cells: Categorical) -> NDArray[np.int32]:
-        cells = _trimmed(cells)
+        cells = cells.trimmed()
         return np.fromiter(map(self._codes[column].__getitem__, cells.values), np.int32)[
             cells.codes
         ]
 
     def _bag(self, column: int, cells: Categorical) -> Packed:
-        cells = _trimmed(cells)
+        cells = cells.trimmed()
         if self.columns[column].kind == "text":
             sizes, items = hashed_words(cells.values, self.columns[column].buckets)
         else:
@@ -141,11 +141,6 @@ class Encoder:
                 np.fromiter(chain(*bags), np.int32),
             )
         return Packed(items, bounds_of(sizes)).take(cells.codes.astype(np.int64))
-
-
-def _trimmed(cells: Categorical) -> Categorical:
-    """A few rows of a large table need not pay for all its values."""
-    return cells.only() if len(cells.values) > len(cells.codes) + 1 else cells
 
 
 def _counts(cells: Categorical) -> Counter[str]:

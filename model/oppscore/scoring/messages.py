@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import orjson
-from numpy.typing import NDArray
 
-from oppscore.crm.arrays import Flags, Floats, Indexes
+from oppscore.crm.arrays import Flags, Floats, Indexes, Packed, factorize
 from oppscore.crm.categorical import Categorical
 from oppscore.crm.notes import UNITS
 from oppscore.features.builder import FeatureValues
@@ -18,27 +17,17 @@ from oppscore.scoring.model import Model
 from oppscore.scoring.settings import ScoringSettings
 from oppscore.scoring.trend import NEW
 
-Pieces = NDArray[np.object_]  # Of bytes.
-
 _REMEMBERED = 50_000  # Pieces of one kind.
 _DRIVER = 5  # Pieces: its group, its impact, a reason, and perhaps a joint and another.
+_ID, _OPENING, _TREND, _FIRST_DRIVER = range(4)  # Places in a score's row of pieces.
+_ENDING, _AMOUNT, _ADVICE, _COMMA = range(-4, 0)
+_TRENDS = [b'"%b","positive":[' % it for it in (b"new", b"improving", b"steady", b"declining")]
+_BETWEEN = [b'],"negative":[', b'"}],"negative":[']
 
 
-def pieces(items: Iterable[bytes]) -> Pieces:
-    return np.fromiter(items, object)
-
-
-def numbers_json(numbers: Floats) -> list[bytes]:
+def each_as_json(numbers: Floats) -> list[bytes]:
     """NaN is null."""
     return orjson.dumps(numbers.tolist())[1:-1].split(b",")[: len(numbers)]
-
-
-_TRENDS = pieces(b'"%b","positive":[' % t for t in (b"new", b"improving", b"steady", b"declining"))
-_DECIMALS = pieces(numbers_json(np.arange(-UNITS, UNITS + 1) / UNITS))
-
-
-def decimals(units: Indexes) -> Pieces:
-    return _DECIMALS[units + UNITS]
 
 
 class Cache(dict[Any, bytes]):
@@ -53,37 +42,48 @@ class Cache(dict[Any, bytes]):
         piece = self[key] = self._make(key)
         return piece
 
-    def of(self, keys: list[Any]) -> Pieces:
-        return np.fromiter(map(self.__getitem__, keys), object, len(keys))
+    def of(self, keys: Iterable[Any]) -> list[bytes]:
+        return list(map(self.__getitem__, keys))
 
-    def of_flags(self, flags: Flags) -> Pieces:
+    def of_flags(self, flags: Flags) -> list[bytes]:
         """A piece for each row of flags, whose key is those flags as bytes."""
         return self.of(np.ascontiguousarray(flags).view(f"V{flags.shape[1]}")[:, 0].tolist())
 
 
-class Drafts(NamedTuple):
+class Drafts:
     """Scores that lack what only their publisher knows: the trend, the change and the cause."""
 
-    ids: list[str]
-    probabilities: Indexes  # In `UNITS`; 0 for a deal that is not open.
-    news: Pieces  # A row for each. Its third place is left for an open deal's trend.
-    rest: Pieces
+    def __init__(self, ids: list[str], width: int) -> None:
+        self.ids = ids
+        self.probabilities = np.zeros(len(ids), np.int64)  # In `UNITS`; 0 unless the deal is open.
+        self.rows = np.zeros((len(ids), width), np.int64)  # The numbers of each score's pieces.
+        self.unscored_ending = b""  # What follows the news, for a deal that is not open.
+        self._pieces = [b""]
+
+    def add(self, pieces: list[bytes]) -> int:
+        """Returns the number of the first."""
+        self._pieces += pieces
+        return len(self._pieces) - len(pieces)
+
+    def add_distinct(self, numbers: Floats, make: Callable[[list[float]], list[bytes]]) -> Indexes:
+        """The piece of each number. None may be NaN."""
+        distinct, places = factorize(numbers)
+        return places + (self.add(make(distinct[1:].tolist())) - 1)
 
     def bodies(self, trends: Indexes | int = NEW) -> list[bytes]:
         """Each score up to where it ceases to be news."""
-        self.news[:, 2] = np.where(self.probabilities > 0, _TRENDS[np.atleast_1d(trends)], _NOTHING)
-        return list(map(b"".join, self.news.tolist()))
+        self.rows[:, _TREND] = (self.add(_TRENDS) + trends) * (self.probabilities > 0)
+        text, bounds = Packed.of_bytes(self._pieces).take(self.rows.reshape(-1))
+        return Packed(text, bounds[:: self.rows.shape[1]]).to_bytes()
 
-
-_NOTHING = pieces([b""])
-
-
-def finished(
-    bodies: Iterable[bytes], rest: Pieces, now: datetime, changes: Pieces, causes: Pieces
-) -> list[bytes]:
-    as_of = b'"as_of":%b,"change":' % orjson.dumps(now, option=orjson.OPT_UTC_Z)
-    parts = bodies, rest.tolist(), [as_of] * len(rest), changes.tolist(), causes.tolist()
-    return list(map(b"".join, zip(*parts, strict=True)))
+    def finish(
+        self, bodies: list[bytes], now: datetime, changes: Floats, causes: list[bytes]
+    ) -> list[bytes]:
+        as_of = b'"as_of":%b,"change":' % orjson.dumps(now, option=orjson.OPT_UTC_Z)
+        joints = map(
+            (as_of, self.unscored_ending + as_of).__getitem__, (self.probabilities == 0).tolist()
+        )
+        return list(map(b"".join, zip(bodies, joints, each_as_json(changes), causes, strict=True)))
 
 
 def cause(kind: str, **details: Any) -> bytes:
@@ -99,33 +99,29 @@ class ScoreWriter:
     def __init__(self, model: Model, settings: ScoringSettings, tables: list[str]) -> None:
         """`tables` are those in which a deal can lack a record."""
         self._model, self._settings, self._tables = model, settings, tables
-        self._limit = min(settings.drivers, len(model.encoder.groups))
+        self._side = _DRIVER * min(settings.drivers, len(model.encoder.groups))
         self._openings, self._endings = Cache(self._opening), Cache(self._ending)
-        self._impacts = Cache(lambda units: b'%b,"reason":"' % _DECIMALS[units + UNITS])
+        self._impacts = Cache(lambda impact: b'%b,"reason":"' % orjson.dumps(impact))
         self._phrases = [Cache(_quoted(column)) for column in model.card.columns]
-        # By whether a driver comes before it on its side, then by group.
-        groups = [b'{"group":%b,"impact":' % orjson.dumps(g) for g in model.encoder.groups]
-        self._groups = np.array([pieces(groups), pieces(b'"},' + group for group in groups)])
+        # First on its side, then after another driver.
+        groups = [b'{"group":%b,"impact":' % orjson.dumps(group) for group in model.encoder.groups]
+        self._groups = groups + [b'"},' + group for group in groups]
         self._model_id = b'"model":%b,"amount":' % orjson.dumps(model.id)
 
     def blank(self, ids: list[str]) -> Drafts:
-        news = np.full((len(ids), 8 + 2 * self._limit * _DRIVER), _NOTHING)
-        news[:, 0] = pieces(b'{"opportunity_id":' + orjson.dumps(id) for id in ids)
-        return Drafts(ids, np.zeros(len(ids), np.int64), news, np.full(len(ids), _NOTHING))
+        drafts = Drafts(ids, _FIRST_DRIVER + 2 * self._side + 1 - _ENDING)
+        openings = [b'{"opportunity_id":' + id for id in map(orjson.dumps, ids)]
+        drafts.rows[:, _ID] = drafts.add(openings) + np.arange(len(ids))
+        # A new model has nothing to add about a closed deal.
+        drafts.unscored_ending = self._model_id + b"null,"
+        return drafts
 
     def write_unscored(self, drafts: Drafts, places: Indexes, status: str, stale: Flags) -> None:
         nulls = dict.fromkeys(("probability", "score", "grade", "trend"))
-        keys: dict[str, Any] = {
-            "status": status,
-            **nulls,
-            "positive": [],
-            "negative": [],
-            "missing": [],
-        }
+        keys: dict[str, Any] = {"status": status, **nulls}
+        keys |= {"positive": [], "negative": [], "missing": []}
         both = [b",%b," % orjson.dumps(keys | {"stale": it})[1:-1] for it in (False, True)]
-        drafts.news[places, 1] = pieces(both)[stale * 1]
-        # A new model has nothing to add about a closed deal.
-        drafts.rest[places] = pieces([self._model_id + b"null,"])
+        drafts.rows[places, _OPENING] = drafts.add(both) + stale
 
     def write_scored(
         self,
@@ -137,47 +133,56 @@ class ScoreWriter:
         amounts: Floats,
     ) -> None:
         """A row of `flags` says which tables the deal lacks, and last whether it is stale."""
-        units = np.rint(ranking.probabilities * UNITS).clip(1, UNITS - 1).astype(np.int64)
-        news, width = drafts.news, self._limit * _DRIVER
+        units = np.rint(ranking.probabilities * UNITS).clip(1, UNITS - 1)
+        rows, each, counts = drafts.rows, np.arange(len(places)), np.diff(ranking.bounds)
         drafts.probabilities[places] = units
-        news[places, 1] = self._openings.of(units.tolist())
-        counts = np.diff(ranking.bounds)
-        side = np.repeat(np.arange(len(counts)), counts)
-        rank = np.arange(len(side)) - ranking.bounds[side]
-        deal, group, one, two = ranking.drivers
-        flat = news.reshape(-1)
-        at = places[deal] * news.shape[1] + 3 + side % 2 * (width + 1) + rank * _DRIVER
-        flat[at] = self._groups[np.minimum(rank, 1), group]
-        flat[at + 1] = self._impacts.of(np.rint(ranking.impacts * UNITS).astype(int).tolist())
-        second = two >= 0
-        flat[at[second] + 3] = pieces([b"; "])
-        cited = np.append(at + 2, at[second] + 4), np.append(one, two[second])
-        self._cite(flat, *cited, np.append(deal, deal[second]), features)
-        news[places, 3 + width] = _BETWEEN[np.minimum(counts[::2], 1)]
-        news[places, -4] = self._endings.of_flags(np.column_stack([flags, counts[1::2] > 0]))
-        news[places, -3] = pieces(numbers_json(amounts))
-        news[places, -1] = pieces([b","])
+        rows[places, _OPENING] = drafts.add_distinct(units, self._openings.of)
+        self._write_drivers(drafts, places, ranking, features)
+        rows[places, _FIRST_DRIVER + self._side] = drafts.add(_BETWEEN) + (counts[::2] > 0)
+        endings = self._endings.of_flags(np.column_stack([flags, counts[1::2] > 0]))
+        rows[places, _ENDING] = drafts.add(endings) + each
+        rows[places, _AMOUNT] = drafts.add(each_as_json(amounts)) + each
+        rows[places, _COMMA] = drafts.add([b","])
 
     def write_advice(self, drafts: Drafts, place: int, advice: list[dict[str, Any]]) -> None:
-        drafts.news[place, -2] = b',"recommendations":' + orjson.dumps(advice)
+        drafts.rows[place, _ADVICE] = drafts.add([b',"recommendations":' + orjson.dumps(advice)])
 
-    def _cite(
-        self, flat: Pieces, at: Indexes, columns: Indexes, deals: Indexes, features: FeatureValues
+    def _write_drivers(
+        self, drafts: Drafts, places: Indexes, ranking: Ranking, features: FeatureValues
     ) -> None:
-        order = np.argsort(columns.astype(np.int16), kind="stable")
-        at, deals, start = at[order], deals[order], 0
-        for column, count in enumerate(np.bincount(columns).tolist()):
-            if count:
-                own, values = slice(start, start := start + count), features[column]
-                if self._model.card.columns[column].kind == "text":
-                    keys = [None]
-                elif isinstance(values, Categorical):
-                    keys = values.cells(deals[own])
-                else:
-                    keys = values[deals[own]].tolist()
-                flat[at[own]] = self._phrases[column].of(keys)
+        side = np.repeat(np.arange(len(ranking.bounds) - 1), np.diff(ranking.bounds))
+        rank, (deal, group, one, two) = np.arange(len(side)) - ranking.bounds[side], ranking.drivers
+        flat, second = drafts.rows.reshape(-1), np.flatnonzero(two >= 0)
+        at = places[deal] * drafts.rows.shape[1] + (side & 1) * (self._side + 1)
+        at += _FIRST_DRIVER + rank * _DRIVER
+        flat[at] = drafts.add(self._groups) + group + (rank > 0) * (len(self._groups) // 2)
+        flat[at + 1] = drafts.add_distinct(ranking.impacts, self._impacts.of)
+        flat[at[second] + 3] = drafts.add([b"; "])
+        cited = np.append(one, two[second]), np.append(deal, deal[second])
+        flat[np.append(at + 2, at[second] + 4)] = self._reasons(drafts, *cited, features)
 
-    def _opening(self, units: int) -> bytes:
+    def _reasons(
+        self, drafts: Drafts, columns: Indexes, deals: Indexes, features: FeatureValues
+    ) -> Indexes:
+        """The piece that words each deal's value in a column."""
+        order = np.argsort(columns.astype(np.int16), kind="stable")
+        deals, pieces, start = deals[order], np.empty(len(order), np.int64), 0
+        for column, count in enumerate(np.bincount(columns).tolist()):
+            if not count:
+                continue
+            own, values = slice(start, start := start + count), features[column]
+            phrases = self._phrases[column]
+            if self._model.card.columns[column].kind == "text":
+                pieces[own] = drafts.add([phrases[None]])
+            elif not isinstance(values, Categorical):
+                pieces[own] = drafts.add_distinct(values[deals[own]], phrases.of)
+            else:
+                values = values[deals[own]].trimmed()
+                pieces[own] = drafts.add(phrases.of(values.values)) + values.codes.astype(np.int64)
+        pieces[order] = pieces.copy()
+        return pieces
+
+    def _opening(self, units: float) -> bytes:
         score = round(units / UNITS * 100)
         grade = "DCBA"[sum(score >= lowest for lowest in self._settings.grades)]
         keys = {"status": "scored", "probability": units / UNITS, "score": score, "grade": grade}
@@ -190,8 +195,7 @@ class ScoreWriter:
         return b"%b],%b,%b" % (b'"}' * has_negative, keys, self._model_id)
 
 
-_BETWEEN = pieces([b'],"negative":[', b'"}],"negative":['])
-
-
 def _quoted(column: Column) -> Callable[[Any], bytes]:
-    return lambda value: orjson.dumps(column.phrase(value))[1:-1]
+    """An unknown value is never cited."""
+    is_text = column.kind == "text"
+    return lambda v: orjson.dumps(column.phrase(v))[1:-1] if is_text or v is not None else b""
