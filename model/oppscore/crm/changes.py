@@ -1,8 +1,9 @@
 """Changes to one table, in columns. Events, exports and stored records all become these."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from itertools import chain, repeat
-from operator import attrgetter
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ from oppscore.crm.events import Event
 from oppscore.crm.values import seconds, utc
 
 _OP_NAMES = {kind: op for op, kind in OPS.items()}
+_PARTS = itemgetter("id", "op", "time", "fields", "seq", "merged_at", "into", "read_at")
 _Part = tuple[ArrayLike, ArrayLike, ArrayLike]  # Cells: the event of each, its kind, its value.
 
 
@@ -47,25 +49,28 @@ class Changes(NamedTuple):
     @classmethod
     def of_events(cls, fields: FieldIndex, events: Sequence[Event]) -> "Changes":
         """A run for each event. They must be normalized, and all of this table."""
-        ops = np.fromiter(map(OPS.__getitem__, map(attrgetter("op"), events)), np.int16)
-        given = [event.fields or {} for event in events]
+        ids, names, times, values, *rare = (
+            zip(*map(_PARTS, map(vars, events)), strict=True) if events else [()] * 8
+        )
+        ops, given = np.fromiter(map(OPS.__getitem__, names), np.int16), [it or {} for it in values]
         owners = np.repeat(np.arange(len(events)), list(map(len, given)))
         numbers = np.fromiter(map(fields.numbers.__getitem__, chain.from_iterable(given)), np.int64)
-        values = np.fromiter(chain.from_iterable(map(dict.values, given)), object, len(numbers))
-        values, strings = _held(values, fields.forms[numbers])
-        parts: list[_Part] = [(np.arange(len(ops)), ops, [e.time.timestamp() for e in events])]
-        unusual = [(i, e) for i, e in enumerate(events) if e.seq or e.merged_at or e.into]
+        cells = np.fromiter(chain.from_iterable(map(dict.values, given)), object, len(numbers))
+        numbered, strings = _held(cells, fields.forms[numbers])
+        parts: list[_Part] = [(np.arange(len(ops)), ops, list(map(datetime.timestamp, times)))]
+        unusual = list(enumerate(events)) if any(map(any, rare)) else []
         parts += _columns([(i, *cell) for i, e in unusual for cell in _markers(e, strings)])
-        parts.append((owners, numbers, values))
+        parts.append((owners, numbers, numbered))
         # An upsert that lacks a tracked field says that it was empty, which history must keep.
         for number in fields.tracked if (ops == kinds.UPSERT).any() else ():
             lacking = ops == kinds.UPSERT
             lacking[owners[numbers == number]] = False
             parts.append((np.flatnonzero(lacking), number, np.nan))
-        reads = [(i, e.read_at) for i, e in enumerate(events) if e.read_at and e.op == "upsert"]
+        reads = [(i, e.read_at) for i, e in unusual if e.read_at and e.op == "upsert"]
         parts += _columns([(i, kinds.READ, utc(at).timestamp()) for i, at in reads])
-        ids = Packed.of_strings([event.id for event in events])
-        return cls(fields, ids, _by_event(parts, len(ops)), Packed.of_strings(strings))
+        return cls(
+            fields, Packed.of_strings(ids), _by_event(parts, len(ops)), Packed.of_strings(strings)
+        )
 
     @classmethod
     def of_columns(

@@ -39,27 +39,28 @@ class Intake:
 
         With `now`, an event from the future is refused: it would outrank every real change.
         """
-        table = self._tables.get(event.entity) or self._tables.get(casefold(event.entity))
+        its = vars(event)  # Several times as fast as a pydantic model's attributes.
+        named, time = its["entity"], its["time"]
+        table = self._tables.get(named) or self._tables.get(casefold(named))
         if table is None:
             raise BadEventError(
-                f"The entity {event.entity!r} is not a configured table ({self._entities})."
+                f"The entity {named!r} is not a configured table ({self._entities})."
             )
         entity, currency, readers = table
-        if entity != event.entity:
-            event.entity = entity
-        if event.time.tzinfo is None:
-            event.time = values.utc(event.time)
-        _check_time("The event", event.time, now)
-        if event.read_at or event.merged_at:
-            for name, at in (("`read_at`", event.read_at), ("`merged_at`", event.merged_at)):
-                if at:
-                    _check_time(name, at.replace(tzinfo=at.tzinfo or UTC), now)
-        if self._long_ids and len(event.id) == 15:
-            event.id = long_salesforce_id(event.id)
-        if event.op in ("upsert", "patch"):
-            if event.fields is None:
+        its["entity"] = entity
+        if time.tzinfo is None:
+            time = its["time"] = values.utc(time)
+        _check_time("The event", time, now)
+        if its["read_at"] or its["merged_at"]:
+            for name in ("read_at", "merged_at"):
+                if at := its[name]:
+                    _check_time(f"`{name}`", at.replace(tzinfo=at.tzinfo or UTC), now)
+        if self._long_ids and len(its["id"]) == 15:
+            its["id"] = long_salesforce_id(its["id"])
+        if its["op"] in ("upsert", "patch"):
+            if its["fields"] is None:
                 raise BadEventError(f"The {event.op} has no `fields`.")
-            fields = event.__dict__["fields"] = self._read(entity, event.fields, readers)
+            fields = its["fields"] = self._read(entity, its["fields"], readers)
             if currency and (code := fields.get(currency)):
                 self._check_currency(currency, code)
             return event

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import orjson
 
-from oppscore.crm.arrays import Flags, Floats, Indexes, Packed, factorize
+from oppscore.crm.arrays import Bytes, Flags, Floats, Indexes, Packed, copy, factorize
 from oppscore.crm.categorical import Categorical
+from oppscore.crm.compiled import compiled
 from oppscore.crm.notes import UNITS
 from oppscore.features.builder import FeatureValues
 from oppscore.features.columns import Column
@@ -18,16 +19,13 @@ from oppscore.scoring.settings import ScoringSettings
 from oppscore.scoring.trend import NEW
 
 _REMEMBERED = 50_000  # Pieces of one kind.
-_DRIVER = 5  # Pieces: its group, its impact, a reason, and perhaps a joint and another.
-_ID, _OPENING, _TREND, _FIRST_DRIVER = range(4)  # Places in a score's row of pieces.
-_ENDING, _AMOUNT, _ADVICE, _COMMA = range(-4, 0)
+# Places in a score's row of pieces. Each side's drivers follow the trend.
+_START, _ID, _STATUS, _PROBABILITY, _GRADE, _TREND, _FIRST_DRIVER = range(7)
+_ENDING, _AMOUNT, _LAST = range(-3, 0)
+# Places in a driver. A second reason, and the joint before it, are often left out.
+_GROUP, _IMPACT, _KEY, _REASON, _JOINT, _SECOND_REASON, _DRIVER = range(7)
 _TRENDS = [b'"%b","positive":[' % it for it in (b"new", b"improving", b"steady", b"declining")]
 _BETWEEN = [b'],"negative":[', b'"}],"negative":[']
-
-
-def each_as_json(numbers: Floats) -> list[bytes]:
-    """NaN is null."""
-    return orjson.dumps(numbers.tolist())[1:-1].split(b",")[: len(numbers)]
 
 
 class Cache(dict[Any, bytes]):
@@ -58,23 +56,38 @@ class Drafts:
         self.probabilities = np.zeros(len(ids), np.int64)  # In `UNITS`; 0 unless the deal is open.
         self.rows = np.zeros((len(ids), width), np.int64)  # The numbers of each score's pieces.
         self.unscored_ending = b""  # What follows the news, for a deal that is not open.
-        self._pieces = [b""]
+        self._text = bytearray()
+        self._ends, self._sizes = (
+            [np.zeros(1, np.int64)],
+            [np.zeros(1, np.int64)],
+        )  # Piece 0 is empty.
+        self._count = 1
 
     def add(self, pieces: list[bytes]) -> int:
         """Returns the number of the first."""
-        self._pieces += pieces
-        return len(self._pieces) - len(pieces)
+        sizes = np.fromiter(map(len, pieces), np.int64, len(pieces))
+        return self._add(b"".join(pieces), sizes.cumsum(), sizes)
 
-    def add_distinct(self, numbers: Floats, make: Callable[[list[float]], list[bytes]]) -> Indexes:
-        """The piece of each number. None may be NaN."""
-        distinct, places = factorize(numbers)
-        return places + (self.add(make(distinct[1:].tolist())) - 1)
+    def add_json(self, values: Floats | list[str]) -> Indexes:
+        """A piece for each value. Indented, the JSON of a list has each on a line of its own."""
+        text = orjson.dumps(values, option=orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY)
+        lines = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n"))
+        ends = lines[1:] - len(",")
+        ends[-1:] += len(",")
+        return self._add(text, ends, ends - lines[:-1] - len("\n  ")) + np.arange(len(values))
+
+    def _add(self, text: bytes, ends: Indexes, sizes: Indexes) -> int:
+        self._ends.append(ends + len(self._text))
+        self._sizes.append(sizes)
+        self._text += text
+        self._count += len(ends)
+        return self._count - len(ends)
 
     def bodies(self, trends: Indexes | int = NEW) -> list[bytes]:
         """Each score up to where it ceases to be news."""
         self.rows[:, _TREND] = (self.add(_TRENDS) + trends) * (self.probabilities > 0)
-        text, bounds = Packed.of_bytes(self._pieces).take(self.rows.reshape(-1))
-        return Packed(text, bounds[:: self.rows.shape[1]]).to_bytes()
+        text, sizes = np.frombuffer(self._text, np.uint8), np.concatenate(self._sizes)
+        return Packed(*_join(text, np.concatenate(self._ends) - sizes, sizes, self.rows)).to_bytes()
 
     def finish(
         self, bodies: list[bytes], now: datetime, changes: Floats, causes: list[bytes]
@@ -83,7 +96,23 @@ class Drafts:
         joints = map(
             (as_of, self.unscored_ending + as_of).__getitem__, (self.probabilities == 0).tolist()
         )
-        return list(map(b"".join, zip(bodies, joints, each_as_json(changes), causes, strict=True)))
+        moves = orjson.dumps(changes, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b",")
+        return list(map(b"".join, zip(bodies, joints, moves, causes, strict=False)))
+
+
+@compiled
+def _join(text: Bytes, starts: Indexes, sizes: Indexes, rows: Indexes) -> tuple[Bytes, Indexes]:
+    bounds = np.zeros(len(rows) + 1, np.int64)
+    for score, row in enumerate(rows):
+        bounds[score + 1] = bounds[score]
+        for piece in row:
+            bounds[score + 1] += sizes[piece]
+    joined, end = np.empty(bounds[-1], np.uint8), 0
+    for row in rows:
+        for piece in row:
+            copy(text, starts[piece], joined, end, sizes[piece])
+            end += sizes[piece]
+    return joined, bounds
 
 
 def cause(kind: str, **details: Any) -> bytes:
@@ -100,8 +129,7 @@ class ScoreWriter:
         """`tables` are those in which a deal can lack a record."""
         self._model, self._settings, self._tables = model, settings, tables
         self._side = _DRIVER * min(settings.drivers, len(model.encoder.groups))
-        self._openings, self._endings = Cache(self._opening), Cache(self._ending)
-        self._impacts = Cache(lambda impact: b'%b,"reason":"' % orjson.dumps(impact))
+        self._grades, self._endings = list(map(self._grade, range(101))), Cache(self._ending)
         self._phrases = [Cache(_quoted(column)) for column in model.card.columns]
         # First on its side, then after another driver.
         groups = [b'{"group":%b,"impact":' % orjson.dumps(group) for group in model.encoder.groups]
@@ -110,8 +138,8 @@ class ScoreWriter:
 
     def blank(self, ids: list[str]) -> Drafts:
         drafts = Drafts(ids, _FIRST_DRIVER + 2 * self._side + 1 - _ENDING)
-        openings = [b'{"opportunity_id":' + id for id in map(orjson.dumps, ids)]
-        drafts.rows[:, _ID] = drafts.add(openings) + np.arange(len(ids))
+        drafts.rows[:, _START] = drafts.add([b'{"opportunity_id":'])
+        drafts.rows[:, _ID] = drafts.add_json(ids)
         # A new model has nothing to add about a closed deal.
         drafts.unscored_ending = self._model_id + b"null,"
         return drafts
@@ -121,7 +149,7 @@ class ScoreWriter:
         keys: dict[str, Any] = {"status": status, **nulls}
         keys |= {"positive": [], "negative": [], "missing": []}
         both = [b",%b," % orjson.dumps(keys | {"stale": it})[1:-1] for it in (False, True)]
-        drafts.rows[places, _OPENING] = drafts.add(both) + stale
+        drafts.rows[places, _STATUS] = drafts.add(both) + stale
 
     def write_scored(
         self,
@@ -136,16 +164,18 @@ class ScoreWriter:
         units = np.rint(ranking.probabilities * UNITS).clip(1, UNITS - 1)
         rows, each, counts = drafts.rows, np.arange(len(places)), np.diff(ranking.bounds)
         drafts.probabilities[places] = units
-        rows[places, _OPENING] = drafts.add_distinct(units, self._openings.of)
+        rows[places, _STATUS] = drafts.add([b',"status":"scored","probability":'])
+        rows[places, _PROBABILITY] = drafts.add_json(units / UNITS)
+        rows[places, _GRADE] = drafts.add(self._grades) + points(drafts.probabilities[places])
         self._write_drivers(drafts, places, ranking, features)
         rows[places, _FIRST_DRIVER + self._side] = drafts.add(_BETWEEN) + (counts[::2] > 0)
         endings = self._endings.of_flags(np.column_stack([flags, counts[1::2] > 0]))
         rows[places, _ENDING] = drafts.add(endings) + each
-        rows[places, _AMOUNT] = drafts.add(each_as_json(amounts)) + each
-        rows[places, _COMMA] = drafts.add([b","])
+        rows[places, _AMOUNT] = drafts.add_json(np.ascontiguousarray(amounts))
+        rows[places, _LAST] = drafts.add([b","])
 
     def write_advice(self, drafts: Drafts, place: int, advice: list[dict[str, Any]]) -> None:
-        drafts.rows[place, _ADVICE] = drafts.add([b',"recommendations":' + orjson.dumps(advice)])
+        drafts.rows[place, _LAST] = drafts.add([b',"recommendations":%b,' % orjson.dumps(advice)])
 
     def _write_drivers(
         self, drafts: Drafts, places: Indexes, ranking: Ranking, features: FeatureValues
@@ -155,11 +185,14 @@ class ScoreWriter:
         flat, second = drafts.rows.reshape(-1), np.flatnonzero(two >= 0)
         at = places[deal] * drafts.rows.shape[1] + (side & 1) * (self._side + 1)
         at += _FIRST_DRIVER + rank * _DRIVER
-        flat[at] = drafts.add(self._groups) + group + (rank > 0) * (len(self._groups) // 2)
-        flat[at + 1] = drafts.add_distinct(ranking.impacts, self._impacts.of)
-        flat[at[second] + 3] = drafts.add([b"; "])
+        flat[at + _GROUP] = drafts.add(self._groups) + group + (rank > 0) * (len(self._groups) // 2)
+        flat[at + _IMPACT] = drafts.add_json(ranking.impacts)
+        flat[at + _KEY] = drafts.add([b',"reason":"'])
+        flat[at[second] + _JOINT] = drafts.add([b"; "])
         cited = np.append(one, two[second]), np.append(deal, deal[second])
-        flat[np.append(at + 2, at[second] + 4)] = self._reasons(drafts, *cited, features)
+        flat[np.append(at + _REASON, at[second] + _SECOND_REASON)] = self._reasons(
+            drafts, *cited, features
+        )
 
     def _reasons(
         self, drafts: Drafts, columns: Indexes, deals: Indexes, features: FeatureValues
@@ -175,18 +208,17 @@ class ScoreWriter:
             if self._model.card.columns[column].kind == "text":
                 pieces[own] = drafts.add([phrases[None]])
             elif not isinstance(values, Categorical):
-                pieces[own] = drafts.add_distinct(values[deals[own]], phrases.of)
+                distinct, codes = factorize(values[deals[own]])
+                pieces[own] = drafts.add(phrases.of(distinct[1:].tolist())) + codes - 1
             else:
                 values = values[deals[own]].trimmed()
                 pieces[own] = drafts.add(phrases.of(values.values)) + values.codes.astype(np.int64)
         pieces[order] = pieces.copy()
         return pieces
 
-    def _opening(self, units: float) -> bytes:
-        score = round(units / UNITS * 100)
-        grade = "DCBA"[sum(score >= lowest for lowest in self._settings.grades)]
-        keys = {"status": "scored", "probability": units / UNITS, "score": score, "grade": grade}
-        return b',%b,"trend":' % orjson.dumps(keys)[1:-1]
+    def _grade(self, score: int) -> bytes:
+        grade = b"DCBA"[sum(score >= lowest for lowest in self._settings.grades)]
+        return b',"score":%d,"grade":"%c","trend":' % (score, grade)
 
     def _ending(self, flags: bytes) -> bytes:
         *lacks, stale, has_negative = flags
