@@ -9,11 +9,6 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
-def inlined(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """A small part of compiled functions. A call would cost more than its work."""
-    return cast(Callable[_P, _R], numba.njit(function, inline="always"))
-
-
 def compiled(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """Compile on first use, and keep the machine code for later runs."""
     try:

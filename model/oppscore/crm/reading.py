@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from oppscore.crm.arrays import Floats, Indexes
 from oppscore.crm.cells import DELETE, GAP, HOPS, INTO, MERGE, READ, SEQ, UPSERT, Cells
-from oppscore.crm.compiled import compiled, inlined
+from oppscore.crm.compiled import compiled
 from oppscore.crm.values import DAY
 
 # What is known of a record: nothing, some patches, all of it, or that it is gone.
@@ -25,14 +25,14 @@ SUMMARY = np.dtype(
 )
 
 
-@inlined
+@compiled
 def hops(cells: Cells, event: int, end: int) -> float:
     """0 for a record's own event."""
     inherited = event + 1 < end and cells[event + 1]["kind"] == HOPS
     return float(cells[event + 1]["value"]) if inherited else 0.0
 
 
-@inlined
+@compiled
 def is_seen(cells: Cells, event: int, end: int, before: float, most_hops: float) -> bool:
     count = hops(cells, event, end)
     if count > most_hops:

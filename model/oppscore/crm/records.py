@@ -37,7 +37,7 @@ from oppscore.crm.cells import (
     spelt,
 )
 from oppscore.crm.changes import Changes
-from oppscore.crm.compiled import compiled, inlined
+from oppscore.crm.compiled import compiled
 from oppscore.crm.notes import NOTE
 from oppscore.crm.schema import DEAL, Schema
 from oppscore.crm.state import State
@@ -168,14 +168,14 @@ def _retyped(changes: Changes, forms: NDArray[np.int8]) -> Changes:
     return changes._replace(strings=Packed.of_strings(strings))
 
 
-@inlined
+@compiled
 def _put(out: Bytes, at: int, number: int, size: int) -> int:
     for byte in range(size):
         out[np.uint64(at + byte)] = number >> 8 * byte
     return at + size
 
 
-@inlined
+@compiled
 def _get(data: Bytes, at: int, size: int) -> int:
     number = 0
     for byte in range(size):
