@@ -27,9 +27,17 @@ def test_names_and_values_are_made_canonical():
         "Demo": "true",
         "Tags": ["a", "b"],
         "Notes": None,
-        "New": {"x": [1]},
     }
     assert normalized(entity="company").entity == "account"
+
+
+def test_undeclared_fields_and_personal_data_are_dropped_and_counted():
+    config = SCHEMA.model_dump()
+    config["tables"]["account"]["fields"]["Phone"] = {"type": "text", "exclude": "personal data"}
+    intake, fields = Intake(Schema.model_validate(config)), {"phone": "555", "Body": "", "Staff": 1}
+    event = intake.normalize(Event(entity="account", id="1", op="patch", time=START, fields=fields))
+    assert event.fields == {"Staff": 1}
+    assert intake.dropped == {("account", "phone"): 1, ("account", "Body"): 1}
 
 
 def test_a_time_without_a_zone_is_utc():
@@ -58,7 +66,7 @@ def nested(depth):
         ({"fields": {"Close": 20634}}, "'Close' does not hold an ISO 8601 date"),
         ({"fields": {"Demo": {"secret": 1}}}, "'Demo' does not hold a single value"),
         ({"fields": {"Currency": "CHF"}}, "'CHF', which has no rate"),
-        ({"fields": {"Deep": nested(40)}}, "nested at most 32 deep"),
+        ({"fields": {"Deep": nested(250)}}, "recursion limit"),
         ({"fields": {"Notes": "x" * MAX_MESSAGE_BYTES}}, "the limit is 1,048,576"),
         ({"op": "merge", "into": "1"}, "the id of another record"),
     ],

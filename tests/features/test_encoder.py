@@ -1,6 +1,8 @@
+import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from oppscore.crm.categorical import Categorical
 from oppscore.features.columns import Column
 from oppscore.features.encoder import Encoder
 from oppscore.features.text import hashed_words
@@ -11,8 +13,9 @@ def encoded(kind, seen, *values):
     column = Column(
         table="opportunity", field="x", measure="value", kind=kind, group="x", label="X"
     )
-    encoder = Encoder.fit([column], [seen], min_count=2)
-    matrix = encoder.matrix(encoder.encode([list(values)], len(values)))
+    held = (lambda it: np.array(it, float)) if kind == "number" else Categorical.of
+    encoder = Encoder.fit([column], [held(seen)], min_count=2)
+    matrix = encoder.matrix(encoder.encode([held(values)], len(values)))
     return [dict(zip(row.indices.tolist(), row.data.tolist(), strict=True)) for row in matrix]
 
 

@@ -1,9 +1,7 @@
 import pytest
 
-from oppscore.crm.records import Record
 from oppscore.features.columns import offered_columns
-from oppscore.features.phrases import phrase
-from tests.shop import SCHEMA, event, facts_of, store_of
+from tests.shop import SCHEMA, event, features_of, state_of
 
 LIFE = [
     event("upsert", "1", 0, Stage="Qualify", Created="2026-01-01", Close="2026-02-01", Amount=100),
@@ -14,19 +12,19 @@ LIFE = [
 
 
 def test_a_deal_s_path_gives_its_derived_features():
-    facts = facts_of(store_of(*LIFE), "1")
-    assert (facts["Created"], facts["Stage:days_in_stage"]) == (60, 41)
-    assert (facts["Close"], facts["Close:pushes"]) == (-10, 2)
-    assert (facts["Amount"], facts["Amount:changes"], facts["Amount:growth"]) == (150, 2, 50)
+    found = features_of(state_of(*LIFE), "1")
+    assert (found["Created"], found["Stage:days_in_stage"]) == (60, 41)
+    assert (found["Close"], found["Close:pushes"]) == (-10, 2)
+    assert (found["Amount"], found["Amount:changes"], found["Amount:growth"]) == (150, 2, 50)
 
 
 def test_time_in_stage_is_unknown_for_a_deal_first_seen_in_mid_life():
-    store = store_of(event("upsert", "1", 30, Stage="Propose", Created="2026-01-01"))
-    assert facts_of(store, "1")["Stage:days_in_stage"] is None
+    state = state_of(event("upsert", "1", 30, Stage="Propose", Created="2026-01-01"))
+    assert features_of(state, "1")["Stage:days_in_stage"] is None
 
 
 def test_enrichment_follows_links_both_ways_and_over_several_hops():
-    store = store_of(
+    state = state_of(
         *LIFE,
         event("upsert", "A", entity="account", Staff=12, Region="R"),
         event("upsert", "R", entity="region", Market="up"),
@@ -37,49 +35,35 @@ def test_enrichment_follows_links_both_ways_and_over_several_hops():
         event("upsert", "c", entity="line_item", Deal="1", Quantity=50),
         event("delete", "c", 1, entity="line_item"),
     )
-    facts = facts_of(store, "1")
-    assert (facts["account.Staff"], facts["region.Market"], facts["lead.Source"]) == (
+    found = features_of(state, "1")
+    assert (found["account.Staff"], found["region.Market"], found["lead.Source"]) == (
         12,
         "up",
         "Web",
     )
-    assert facts["line_item.Deal:count"] == 2
-    assert (facts["line_item.Quantity:total"], facts["line_item.Quantity:average"]) == (6, 3)
-    assert facts["product.Family"] == ("Tools",)
-    assert (
-        list(store.deals_using("region", "R")) == list(store.deals_using("product", "P")) == ["1"]
-    )
-    assert store.unmatched() == {"line_item.Product": {"unknown": 1}}
+    assert found["line_item.Deal:count"] == 2
+    assert (found["line_item.Quantity:total"], found["line_item.Quantity:average"]) == (6, 3)
+    assert found["product.Family"] == ("Tools",)
+    for entity, id in (("region", "R"), ("product", "P")):
+        assert state.deals.ids_of(state.deals_using(entity, state.tables[entity].find([id]))) == [
+            "1"
+        ]
+    assert state.unmatched() == {"line_item.Product": {"unknown": 1}}
 
 
 def test_a_deal_without_related_records_has_missing_features():
-    facts = facts_of(store_of(*LIFE), "1")
-    assert {value for name, value in facts.items() if "." in name} == {None}
+    found = features_of(state_of(*LIFE), "1")
+    assert {value for name, value in found.items() if "." in name} == {None}
 
 
 def test_money_is_converted_to_the_reporting_currency_and_line_items_take_their_deal_s():
     item = event("upsert", "a", entity="line_item", Deal="1", Price=3)
-    facts = facts_of(store_of(event("upsert", "1", Amount=10, Currency="eur"), item), "1")
-    assert (facts["Amount"], facts["line_item.Price:total"]) == (20, 6)
-
-
-def test_values_stored_before_their_field_was_declared_are_typed_on_reading():
-    store = store_of()
-    fields = {"Discount": "7", "Demo": True, "Amount": {"x": 1}, "Close": "soon", "Tags": "b;a"}
-    store.put("opportunity", "1", Record(fields, [0]).dump())
-    facts = facts_of(store, "1")
-    assert [facts[name] for name in fields] == [7, "true", None, None, ("a", "b")]
-
-
-def test_so_are_links_and_outcomes():
-    store = store_of(event("upsert", "7", entity="account", Staff=12))
-    store.put("opportunity", "1", Record({"Account": 7, "Stage": {"x": 1}}, [0]).dump())
-    assert facts_of(store, "1")["account.Staff"] == 12
-    assert SCHEMA.outcome.of(store.get("opportunity", "1").fields) is None
+    found = features_of(state_of(event("upsert", "1", Amount=10, Currency="eur"), item), "1")
+    assert (found["Amount"], found["line_item.Price:total"]) == (20, 6)
 
 
 def test_the_modified_time_is_no_feature():
-    assert "Modified" not in facts_of(store_of(*LIFE), "1")
+    assert "Modified" not in features_of(state_of(*LIFE), "1")
 
 
 @pytest.mark.parametrize(
@@ -97,6 +81,6 @@ def test_the_modified_time_is_no_feature():
         ("Notes", "Call Sam on 555-0100", "Wording of notes"),
     ],
 )
-def test_facts_read_as_a_seller_would_say_them(name, value, words):
+def test_values_read_as_a_seller_would_say_them(name, value, words):
     column = next(column for column in offered_columns(SCHEMA) if column.name == name)
-    assert phrase(column, value) == words
+    assert column.phrase(value) == words

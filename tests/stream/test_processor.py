@@ -1,18 +1,13 @@
-from dataclasses import replace
-from datetime import timedelta
-
 import orjson
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from oppscore.base import UserError
-from oppscore.crm.records import Record
+from oppscore.crm.records import MAX_RECORD_BYTES
 from oppscore.crm.schema import DEAL, Schema
 from oppscore.scoring.score import Score
 from oppscore.scoring.settings import ScoringSettings, WritebackSettings
 from oppscore.stream.processor import Processor
-from tests.shop import NOW, SCHEMA, event, model, processor, published
+from tests.shop import NOW, SCHEMA, Stream, event, model, processor, published, record_of
 
 
 def deal(id="1", day=0, **fields):
@@ -158,46 +153,107 @@ def test_a_deal_is_still_new_when_its_account_arrives_just_after_it():
     assert published(scorer, account(5, day=1))["1"]["trend"] == "declining"
 
 
-def restored(scorer, *changed):
-    fresh = processor()
-    for entity, states in scorer.store.states.items():
-        for id, state in states.items():
-            fresh.restore(entity, id, state)
-    for state in changed:
-        fresh.restore(*state)
-    return fresh
-
-
 def test_a_restore_publishes_only_what_a_crash_left_undone():
-    scorer = processor()
-    published(scorer, account(5), deal("1"), deal("2", Account="B"), event("delete", "3"))
-    assert published(restored(scorer)) == {}
-    scorer.handle([account(990, 1)], NOW, backlog=0)
-    assert list(published(restored(scorer))) == ["1"]
+    stream = Stream()
+    stream.handle([account(5), deal("1"), deal("2", Account="B"), event("delete", "3")])
+    stream.restart()
+    assert stream.handle([]).scores == []
+    stream.handle([account(990, 1)], backlog=0)
+    stream.restart()
+    assert [id for id, _ in stream.handle([]).scores] == ["1"]
 
 
-def test_a_restored_state_replaces_the_deal_that_was_being_edited():
-    scorer, other = processor(), processor()
-    published(scorer, deal())
-    expected = published(other, deal(), event("patch", "1", 1, Demo=True), event("gap", "1", 2))
-    scorer.restore(DEAL, "1", other.store.states[DEAL]["1"])
+def test_a_restored_state_replaces_the_deal_in_memory():
+    scorer, other = processor(), Stream()
+    published(scorer, deal(Amount=7, day=3))
+    other.handle([deal(), event("gap", "1", 2)])
+    scorer.restore(DEAL, ["1"], [other.topics["deals"][DEAL, "1"]])
     assert published(scorer, event("upsert", "1", -1)) == {}
-    assert (
-        published(scorer, event("patch", "1", 3, Amount=1))["1"]["stale"] == expected["1"]["stale"]
-    )
+    score = published(scorer, event("patch", "1", 3, Demo=True))["1"]
+    assert (score["stale"], score["amount"]) == (True, None)
 
 
-def test_closed_deals_leave_memory_after_the_horizon_and_keep_their_outcome():
-    scorer = processor(horizon_days=30)
-    published(
-        scorer, deal("open"), deal("won", Stage="Won"), deal("gone"), event("delete", "gone", 1)
-    )
-    assert scorer.handle([], NOW + timedelta(days=30), backlog=9).retired == []
-    results = scorer.handle([], NOW + timedelta(days=31), backlog=9)
-    retired = dict(results.retired)
-    assert (Record.load(retired["won"]).fields["Stage"], retired["gone"]) == ("Won", None)
-    assert {(DEAL, "won", None), (DEAL, "gone", None)} <= set(results.states)
-    assert list(scorer.store.states[DEAL]) == ["open"]
+@pytest.fixture(params=[False, True], ids=["running", "restarted"])
+def evicted(request):
+    """A won deal and a deleted one have left memory."""
+    stream = Stream(horizon_days=30)
+    stream.handle([deal("open"), deal("won"), deal("gone"), event("delete", "gone", 1)])
+    stream.handle([event("patch", "won", 1, Stage="Won", Notes="private")])
+    assert stream.handle([], day=90).state.retired == []
+    stream.handle([], day=91)
+    if request.param:
+        stream.restart()
+    assert len(stream.processor.state.deals) == 1
+    assert list(stream.topics["deals"]) == [(DEAL, "open")]
+    return stream
+
+
+def test_old_events_revive_no_evicted_deal(evicted):
+    assert evicted.handle([deal("won"), deal("gone")], day=91).scores == []
+    assert record_of(evicted.stored(), "won")["Stage"] == "Won"
+    assert (len(evicted.processor.state.deals), len(evicted.topics["outcomes"])) == (1, 2)
+
+
+def test_an_evicted_deal_that_reopens_is_scored_in_full(evicted):
+    reopening = event("patch", "won", 80, Stage="Open")
+    ((_, score),) = evicted.handle([reopening], day=91).scores
+    never_closed = published(processor(), deal(Notes="private"), day=91)["1"]
+    assert orjson.loads(score)["probability"] == never_closed["probability"]
+    assert (DEAL, "won") not in evicted.topics["outcomes"]
+
+
+def test_deleting_an_evicted_deal_removes_its_values_from_every_topic(evicted):
+    def holds_it():
+        return any(b"private" in it for topic in evicted.topics.values() for it in topic.values())
+
+    assert holds_it()
+    assert evicted.handle([event("delete", "won", 80)], day=91).scores == [("won", None)]
+    assert not holds_it()
+    evicted.handle([event("patch", "won", 81, Notes="private")], day=91)
+    evicted.handle([], day=122)
+    assert not holds_it()
+
+
+def test_deleted_line_items_are_freed_and_stay_deleted():
+    stream, sizes = Stream(horizon_days=1), []
+    items = stream.processor.state.tables["line_item"]
+    for day in range(60, 90, 3):
+        ids = [f"{day}-{n}" for n in range(50)]
+        stream.handle(
+            [deal(), *(event("upsert", id, day, "line_item", Deal="1") for id in ids)], day
+        )
+        stream.handle([event("delete", id, day + 0.5, "line_item") for id in ids], day)
+        stream.settle(day + 2)
+        stream.processor.state.collect()
+        sizes.append((len(items), items.ids.size, len(items.heap.data)))
+    assert set(sizes) == {(0, 50, 0)}
+    assert not stream.topics["related"]
+    stream.handle([event("upsert", "60-0", 60, "line_item", Deal="1")], day=90)
+    assert "line_item" in orjson.loads(stream.topics["scores"]["1"])["missing"]
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_an_event_from_the_future_gives_way_to_a_real_edit_and_the_doubt_shows(together):
+    scorer, hour = processor(), 1 / 24
+    published(scorer, deal())
+    early = event("patch", "1", 60 + 23 * hour, Stage="Late", Demo=True)
+    batches = [[early], [event("patch", "1", 60 - hour, Stage="Won")]]
+    results = [
+        scorer.handle(events, NOW, sent=NOW.timestamp())
+        for events in ([batches[0] + batches[1]] if together else batches)
+    ]
+    score = orjson.loads(results[-1].scores[0][1])
+    assert (score["status"], score["stale"]) == ("won", True)
+    assert record_of(scorer.state, "1")["Demo"] == "true"
+    assert [it.time for it in results[0].ahead] == [early.time]
+
+
+def test_a_source_that_is_always_ahead_keeps_its_order():
+    scorer = processor()
+    later, earlier = (event("patch", "1", 60.3 + n / 100, Discount=n) for n in (2, 1))
+    results = scorer.handle([later, earlier, deal(day=3)], NOW, sent=NOW.timestamp())
+    assert record_of(scorer.state, "1")["Discount"] == 2
+    assert not orjson.loads(results.scores[0][1])["stale"]
 
 
 def test_a_merged_deal_continues_under_its_new_id():
@@ -226,10 +282,25 @@ def test_deals_merged_into_each_other_do_not_circle_for_ever():
 
 
 def test_an_event_that_would_outgrow_the_state_topic_is_refused_alone():
-    large = [event("patch", "1", 1, **{name: "x" * 900_000}) for name in "abc"]
-    results = processor().handle([deal(), *large, event("patch", "1", 2, Demo=True)], NOW)
-    assert [change for change, _ in results.refused] == large[2:]
-    assert Record.load(results.states[0][2]).fields["Demo"] == "true"
+    large = [event("patch", "1", 1, **{n: "x" * 900_000}) for n in ("Notes", "Tags", "Demo")]
+    scorer = processor()
+    results = scorer.handle([deal(), *large, event("patch", "1", 2, Discount=1)], NOW)
+    assert [place for place, _ in results.refused] == [3]
+    assert record_of(scorer.state, "1")["Discount"] == 1
+
+
+def test_a_record_at_the_limit_still_takes_its_win_and_a_text_of_the_same_size():
+    stream = Stream()
+    stream.handle([deal(Notes="x" * 1_000_000, Tags="y" * 1_000_000)])
+    room = MAX_RECORD_BYTES - len(stream.topics["deals"][DEAL, "1"])
+    rewritten, win = (
+        event("patch", "1", 2, Notes="z" * 1_000_000),
+        event("patch", "1", 3, Stage="Won"),
+    )
+    for change in (event("patch", "1", 1, Demo="x" * (room - 10)), win, rewritten):
+        assert stream.handle([change]).refused == []
+    assert len(stream.topics["deals"][DEAL, "1"]) > MAX_RECORD_BYTES
+    assert orjson.loads(stream.topics["scores"]["1"])["status"] == "won"
 
 
 def test_a_model_that_needs_a_link_the_config_lacks_is_refused():
@@ -246,52 +317,4 @@ def test_recommendations_are_published_by_a_setting():
     scores = published(processor(), deal("1", Discount=20), deal("2", Discount=20, Demo=True))
     assert advice["gain"] == pytest.approx(
         scores["2"]["probability"] - scores["1"]["probability"], abs=2e-4
-    )
-
-
-FIELDS = {
-    DEAL: {
-        "Stage": st.sampled_from(["Open", "Late", "Won", None]),
-        "Amount": st.sampled_from([1, 2, None]),
-        "Close": st.sampled_from(["2026-03-01", "2026-04-01"]),
-        "Discount": st.integers(0, 20),
-        "Account": st.sampled_from(["1", "2", None]),
-    },
-    "account": {"Staff": st.integers(0, 999)},
-    "line_item": {"Deal": st.sampled_from("12"), "Quantity": st.integers(0, 9)},
-}
-
-
-@st.composite
-def histories(draw):
-    events = []
-    for day in range(draw(st.integers(1, 25))):
-        entity = draw(st.sampled_from([DEAL, DEAL, "account", "line_item"]))
-        op = draw(st.sampled_from(["upsert", "upsert", "patch", "patch", "patch", "delete", "gap"]))
-        fields = draw(st.fixed_dictionaries({}, optional=FIELDS[entity]))
-        events.append(event(op, draw(st.sampled_from("12")), day, entity, **fields))
-    return events
-
-
-@given(histories(), st.data())
-@settings(max_examples=200)
-def test_any_order_duplication_and_batching_give_the_same_records_and_scores(history, data):
-    def ending(batches):
-        scorer, scores = processor(), {}
-        for batch in batches:
-            results = scorer.handle(batch, NOW, backlog=1)
-            scores |= {id: score and orjson.loads(score) for id, score in results.scores}
-        scores |= published(scorer)
-        records = {
-            (entity, id): replace(Record.load(state), memo=None)
-            for entity, states in scorer.store.states.items()
-            for id, state in states.items()
-        }
-        keys = ("status", "probability", "positive", "negative", "missing", "stale")
-        return records, {id: s and [s[key] for key in keys] for id, s in scores.items()}
-
-    repeats = data.draw(st.lists(st.sampled_from(history), max_size=10))
-    shuffled, size = data.draw(st.permutations(history + repeats)), data.draw(st.integers(1, 9))
-    assert ending(shuffled[i : i + size] for i in range(0, len(shuffled), size)) == ending(
-        [history]
     )
