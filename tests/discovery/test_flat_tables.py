@@ -18,7 +18,7 @@ def test_types_come_from_values_and_names(here):
         demo=lambda n, s, r: f"{r.randrange(13, 28)}/01/26",
         modules=lambda n, s, r: ";".join(r.sample("abcde", 2)),
         notes=lambda n, s, r: r.choice(["Call Ann", "Asked for a discount"]),
-        patterns=lambda n, s, r: f"they will think it over for {n} days",
+        said=lambda n, s, r: f"they will think it over for {n} days",
         branch=lambda n, s, r: f"00{r.randrange(5)}",
     )
     write("deals.csv", rows)

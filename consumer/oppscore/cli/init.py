@@ -1,7 +1,6 @@
 """`oppscore init`: read exports, and write the config that describes them."""
 
 import shlex
-from collections import deque
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -41,44 +40,26 @@ def init(
     """Read CRM exports and write a commented config."""
     from pydantic import ValidationError
 
+    from oppscore.app.init import check_config, write_config
     from oppscore.base import UserError, describe
     from oppscore.crm.files import Dialect
     from oppscore.discovery.outcome import Asked
-    from oppscore.discovery.survey import discover
-    from oppscore.discovery.writing import config_text
 
-    if config.exists() and not force:
-        raise UserError(f"{config} exists. Replace it with --force, or name another with --config.")
     try:
         flags = {"date_order": date_order, "decimal": decimal, "encoding": encoding}
         dialect = Dialect.model_validate(flags)
     except ValidationError as error:
         raise UserError(f"An option is wrong: {describe(error)}.") from None
-    findings = discover(paths, config.parent, Asked(outcome, won or (), lost or ()), dialect)
-    config.parent.mkdir(parents=True, exist_ok=True)
-    config.write_text(config_text(findings), "utf-8")
+    asked = Asked(outcome, won or (), lost or ())
+    findings = write_config(paths, config, asked, dialect, force=force)
     say(_summary(findings))
-    _check(config)
+    check_config(config)
     option = "" if config == DEFAULT_CONFIG else f" --config {shlex.quote(str(config))}"
     say(f"Wrote {config}. Check it, then run `oppscore train{option}`.")
 
 
-def _check(config: Path) -> None:
-    """Read the files as every other command will, so that a fault shows now."""
-    from oppscore.base import UserError
-    from oppscore.config import load_config
-    from oppscore.exports.tables import export_events
-
-    try:
-        deque(export_events(load_config(config)), maxlen=0)
-    except UserError as error:
-        raise UserError(
-            f"Wrote {config}, but this must be mended before training. {error}"
-        ) from None
-
-
 def _summary(findings: "Findings") -> str:
-    from oppscore.crm.schema import DEAL
+    from oppscore.crm.schema import DEAL, PERSONAL
 
     schema = findings.schema
     lines = [f"Recognised {schema.crm} exports."] if schema.crm else []
@@ -87,7 +68,10 @@ def _summary(findings: "Findings") -> str:
         reasons: dict[str, list[str]] = {}
         for name, field in table.fields.items():
             if field.exclude and name not in (table.id, table.modified) and not field.to:
-                reasons.setdefault(field.exclude, []).append(name)
+                promise = (
+                    ", which is never published or stored" if field.exclude == PERSONAL else ""
+                )
+                reasons.setdefault(field.exclude + promise, []).append(name)
         lines += [f"  left out {', '.join(names)}: {reason}" for reason, names in reasons.items()]
     lines += [f"history: {history.file}" for history in schema.history]
     still_open = findings.rows[DEAL] - findings.won - findings.lost

@@ -110,7 +110,7 @@ def prefer_base_amounts(table: DraftTable) -> None:
     twinned = [field for field in table.fields if f"{field.name}_base" in names]
     for field in twinned:
         field.exclude = f"{field.name}_base has it in one currency"
-    if twinned or (table.currency and len(table.currency.distinct) < 2):
+    if twinned or (table.currency and table.currency.variety < 2):
         table.currency = None
 
 

@@ -3,24 +3,27 @@
 import re
 import unicodedata
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from oppscore.base import UserError
 from oppscore.crm.categorical import Categorical
 from oppscore.crm.files import Dialect
 from oppscore.crm.schema import DEAL, Field, FieldType, Table
 from oppscore.crm.values import casefold
-from oppscore.exports.labels import ABSENT, BLANKS
+from oppscore.discovery.keys import loose_ids
+from oppscore.exports.cells import python_values
+from oppscore.exports.columns import Column, Mask, Texts, Typed, among, sample, select
+from oppscore.exports.labels import ABSENT, BLANKS, blanked
 from oppscore.exports.sheet import Sheet, slug
 
-Mask = NDArray[np.bool_]
+SAMPLE = 1_000
 
 
+@lru_cache(maxsize=1 << 12)
 def words(name: str) -> str:
     """A name as plain words: `LastModifiedDate` and `last_modified_date__c` are both
     "last modified date"."""
@@ -34,9 +37,9 @@ def words(name: str) -> str:
 class DraftField:
     name: str
     header: str
-    cells: Categorical
+    cells: Column
     type: FieldType = "text"
-    read: Categorical | None = None  # The cells as their type, unless there is an `error`.
+    read: Typed | None = None  # The cells as their type, unless there is an `error`.
     error: UserError | None = None
     to: str | None = None
     label: str | None = None
@@ -54,17 +57,37 @@ class DraftField:
 
     @cached_property
     def filled(self) -> Mask:
-        return ~self.cells.where(BLANKS.__contains__)
+        return ~self.cells.among(BLANKS)
+
+    @cached_property
+    def _distinct(self) -> Texts:
+        return select(self.cells.texts, ~among(self.cells.texts, ABSENT))
+
+    @property
+    def variety(self) -> int:
+        """How many different cells hold something."""
+        return len(self._distinct)
 
     @cached_property
     def distinct(self) -> list[str]:
-        """The different cells that hold something, in the order of the file."""
-        return [cell for cell in dict.fromkeys(self.cells.values) if cell not in ABSENT]
+        """Those cells, in the order of the file."""
+        return list(self._distinct.to_pylist())
+
+    @cached_property
+    def sample(self) -> list[str]:
+        return sample(self._distinct, SAMPLE)
+
+    @cached_property
+    def loose_ids(self) -> set[str]:
+        return set(loose_ids(self._distinct))
 
     @property
     def values(self) -> Categorical:
         """As events will have them."""
-        column = self.read or self.cells.map(lambda cell: None if cell in ABSENT else cell)
+        read = self.read
+        if read is None:
+            read = self.cells.respelt(blanked(self.cells.texts, ABSENT))
+        column = python_values(read, self.type)
         if not self.aliases:
             return column
         aliases = {casefold(code): meaning for code, meaning in self.aliases.items()}
@@ -106,6 +129,7 @@ class DraftTable:
     entity: str = ""
     id: DraftField | None = None
     modified: DraftField | None = None
+    created: DraftField | None = None
     currency: DraftField | None = None
     deleted: DraftField | None = None
     many: bool = False
@@ -117,7 +141,7 @@ class DraftTable:
     def find(self, pattern: re.Pattern[str], *types: FieldType) -> DraftField | None:
         """The field with the shortest name that fits, since longer ones qualify it."""
         fits = [f for f in self.fields if f.called(pattern) and (not types or f.type in types)]
-        return min(fits, key=lambda f: (not f.distinct, len(f.words), f.words), default=None)
+        return min(fits, key=lambda f: (not f.variety, len(f.words), f.words), default=None)
 
     def settle(self, file: Path) -> Table:
         # By name, so that the order of a file's columns cannot change the model.
@@ -126,6 +150,7 @@ class DraftTable:
             file=file,
             id=self.id.name if self.id else None,
             modified=self.modified.name if self.modified else None,
+            created=self.created.name if self.created else None,
             currency=self.currency.name if self.currency else None,
             deleted=self.deleted.name if self.deleted else None,
             many=self.many,

@@ -6,16 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from oppscore.crm.schema import DEAL
+from oppscore.crm.schema import DEAL, PERSONAL
 from oppscore.discovery import vocabulary as patterns
-from oppscore.discovery.draft import DraftField, DraftTable, Mask
+from oppscore.discovery.draft import DraftField, DraftTable, words
 from oppscore.discovery.kinds import is_opaque, repeats, share
+from oppscore.exports.columns import Mask
 
 ENOUGH = 20  # Fewer rows than this show a pattern by chance.
 MAX_TWIN_VALUES = 12
 NAMED_ROWS = (DEAL, "account", "lead", "contact")
 
-_PERSONAL, _NAME = "personal data", "a name"
+_NAME = "a name"
 _REACHABLE = re.compile(
     r"[^@\s]+@[^@\s]+\.\w+|(?:https?://|www\.)\S+|\+\d[\d ().-]{7,}|\(\d{3}\) ?[\d -]{7,}"
     r"|\d{3}[-. ]\d{3}[-. ]\d{4}|\d{1,3}(?:\.\d{1,3}){3}"
@@ -46,7 +47,7 @@ def exclude_fields(
         for field in set(table.fields) - spared:
             field.exclude = next(filter(None, reasons(field, table)), None)
             # Should the user take the exclusion away, reasons still won't quote it.
-            if field.exclude in (_PERSONAL, _NAME) and field.type in ("category", "list"):
+            if field.exclude in (PERSONAL, _NAME) and field.type in ("category", "list"):
                 field.type = "text"
 
 
@@ -58,19 +59,19 @@ def _unfit(field: DraftField, table: DraftTable) -> str | None:
         return "an id"
     if field.to:
         return "a key" if field.to == DEAL or is_opaque(field) else None
-    if not field.distinct:
+    if not field.variety:
         return "empty"
     if field.called(patterns.AUDIT):
         return "the CRM's bookkeeping"
-    if _is_personal(field):
-        return _PERSONAL
+    if _is_personal(field) or _names_a_person(field, table):
+        return PERSONAL
     if field.type == "id":
         return "an id"
     if field.called(patterns.SCORE):
         return "an earlier score"
     if _is_name(field, table):
         return _NAME
-    if len(field.distinct) == len(set(field.cells.values)) == 1:
+    if field.variety == len(field.cells.texts) == 1:
         return "the same in every row"
     return None
 
@@ -80,12 +81,14 @@ def _is_personal(field: DraftField) -> bool:
         return not field.called(patterns.SELLER)
     if field.type in ("number", "money", "date"):
         return False
-    individual = (
-        repeats(field) < 10 and len(field.distinct) > 2 and not field.called(patterns.NOTES)
-    )
+    individual = repeats(field) < 10 and field.variety > 2 and not field.called(patterns.NOTES)
     return share(field, _REACHABLE.fullmatch) > 0.3 or (
         field.called(patterns.CONTACT) and individual
     )
+
+
+def _names_a_person(field: DraftField, table: DraftTable) -> bool:
+    return field.called(patterns.PERSON_NAME) and bool(patterns.PEOPLE.search(words(table.entity)))
 
 
 def _is_name(field: DraftField, table: DraftTable) -> bool:
@@ -140,7 +143,7 @@ class Evidence:
             return f"filled only at close: empty on {1 - open:.0%} of {opens:,} open deals"
         if min(self.won.sum(), self.lost.sum()) < ENOUGH:
             return None
-        if field.type in ("number", "money") and len(field.distinct) > 2:
+        if field.type in ("number", "money") and field.variety > 2:
             held = field.values.where(bool)
             won, lost, open = (_rate(held, rows) for rows in (self.won, self.lost, self.open))
         if min(won, lost) == 0 and max(won, lost) >= 0.8 and open <= 0.01:
@@ -149,7 +152,7 @@ class Evidence:
 
     def twin(self, field: DraftField) -> str | None:
         """Its values part won from lost, or open from closed, and open deals are not spread."""
-        if len(field.distinct) > MAX_TWIN_VALUES or (self.won | self.lost).sum() < ENOUGH:
+        if field.variety > MAX_TWIN_VALUES or (self.won | self.lost).sum() < ENOUGH:
             return None
         won, lost, open = (set(field.counts(rows)) for rows in (self.won, self.lost, self.open))
         whole = _rate(field.filled, self.won | self.lost) > 0.95
@@ -170,8 +173,8 @@ def _rate(flags: Mask, rows: Mask) -> float:
 
 def _follows(field: DraftField, stage: DraftField) -> bool:
     """Each stage has one value of it."""
-    stages = len(stage.cells.values)
-    if not 1 < len(field.distinct) <= stages <= len(stage.filled) / ENOUGH:
+    stages = len(stage.cells.texts)
+    if not 1 < field.variety <= stages <= len(stage.filled) / ENOUGH:
         return False
     pairs = field.cells.codes.astype(np.int64) * stages + stage.cells.codes
     return len(np.unique(pairs)) == stages

@@ -9,7 +9,7 @@ from oppscore.base import UserError
 from oppscore.crm.files import Dialect, holds_events
 from oppscore.discovery import vocabulary as patterns
 from oppscore.discovery.draft import DraftField, DraftTable, words
-from oppscore.discovery.kinds import infer_type, sample
+from oppscore.discovery.kinds import infer_type
 from oppscore.exports.cells import CellReader
 from oppscore.exports.delimited import NoTableError
 from oppscore.exports.formats import SUFFIXES, open_sheet, sheet_names
@@ -77,7 +77,7 @@ def _only(options: set[Any]) -> Any:
 
 def _units(table: DraftTable, points: bool) -> dict[str, str | None]:
     figures = (f for f in table.fields if f.type in ("number", "money"))
-    units = Counter(found.unit for f in figures for found in map(parse_number, sample(f)) if found)
+    units = Counter(found.unit for f in figures for found in map(parse_number, f.sample) if found)
     percent = ("points" if points else "fraction") if units.pop("%", 0) else None
     currency = next((unit for unit, _ in units.most_common() if unit), None)
     return {"percent": percent, "currency": None if table.currency else currency}

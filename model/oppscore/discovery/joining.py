@@ -32,7 +32,7 @@ def join_tables(
             crms.adopt(crm, table)
     for link in links:
         _connect(link, deals, crm)
-        notes += _report(link, crm)
+        notes += () if link.is_exact else _report(link, crm)
     notes += [
         f"Skipped {table.sheet.source}: none of its columns joins it to the deals."
         for table in others
@@ -88,7 +88,7 @@ def _connect(link: Link, deals: DraftTable, crm: crms.Crm | None) -> None:
 def _joins_by_name(link: Link, crm: crms.Crm | None) -> bool:
     """Dynamics exports a lookup as a name, where its events send the id. Aliases serve both."""
     id = link.target.id
-    if not crm or id is None or id is link.key or len(link.field.distinct) > MAX_ALIASES:
+    if not crm or id is None or id is link.key or link.field.variety > MAX_ALIASES:
         return False
     files.read_values(link.target, [id])
     names = link.key.values.cells()

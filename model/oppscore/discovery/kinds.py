@@ -7,12 +7,11 @@ import numpy as np
 
 from oppscore.crm.schema import FieldType
 from oppscore.discovery import vocabulary as patterns
-from oppscore.discovery.draft import DraftField
+from oppscore.discovery.draft import SAMPLE, DraftField
 from oppscore.exports.dates import parse_date
 from oppscore.exports.labels import ABSENT
 from oppscore.exports.numbers import parse_number
 
-SAMPLE = 1_000
 FEW = 50  # So many labels can be a picklist, however seldom each is used.
 
 _OPAQUE = re.compile(r"(?=\D*\d)[\w{}.:-]+", re.ASCII)
@@ -21,19 +20,15 @@ _PADDED = re.compile(r"0\d+")
 _LONG = re.compile(r'\d{15,}|=".*"')
 
 
-def sample(field: DraftField) -> list[str]:
-    return field.distinct[:: len(field.distinct) // SAMPLE + 1]
-
-
 def share(field: DraftField, test: Callable[[str], object]) -> float:
     """Of the different values."""
-    values = sample(field)
+    values = field.sample
     return sum(1 for value in values if test(value)) / max(len(values), 1)
 
 
 def repeats(field: DraftField) -> float:
     """How many rows the average value has."""
-    return int(field.filled.sum()) / max(len(field.distinct), 1)
+    return int(field.filled.sum()) / max(field.variety, 1)
 
 
 def is_opaque(field: DraftField) -> bool:
@@ -42,11 +37,11 @@ def is_opaque(field: DraftField) -> bool:
 
 
 def infer_type(field: DraftField) -> FieldType:
-    if not field.distinct:
+    if not field.variety:
         return "date" if field.called(patterns.DATE) else "text"
-    if field.called(patterns.KEY) and len(field.distinct) > 2:
+    if field.called(patterns.KEY) and field.variety > 2:
         # A key with a few well-used values is a picklist, such as a record type.
-        return "category" if len(field.distinct) <= 30 and repeats(field) >= 20 else "id"
+        return "category" if field.variety <= 30 and repeats(field) >= 20 else "id"
     if _holds(field, _is_date):
         return "date"
     if field.called(patterns.DATE) and _holds(field, _DAY_COUNT.fullmatch):
@@ -65,44 +60,44 @@ def _holds(field: DraftField, test: Callable[[str], object]) -> bool:
     fitting = share(field, test)
     if fitting == 1 or fitting < 0.7:
         return fitting == 1
-    if len(field.distinct) > SAMPLE:
+    if field.variety > SAMPLE:
         return fitting >= 0.9
     strays = np.count_nonzero(field.cells.where(lambda c: c not in ABSENT and not test(c)))
-    many = len(field.distinct) > 12 or field.called(patterns.MONEY) or field.called(patterns.DATE)
+    many = field.variety > 12 or field.called(patterns.MONEY) or field.called(patterns.DATE)
     return bool(strays <= max(1, 0.05 * field.filled.sum()) and (many or strays == 1))
 
 
 def _number_type(field: DraftField) -> FieldType:
     if share(field, _LONG.fullmatch) > 0.5:
         return "id"
-    coded = field.called(patterns.CODE) and len(field.distinct) > 2
+    coded = field.called(patterns.CODE) and field.variety > 2
     if share(field, _PADDED.fullmatch) or (coded and share(field, str.isdigit) == 1):
-        return "id" if len(field.distinct) > FEW and repeats(field) < 2 else "category"
-    units = {found.unit for found in map(parse_number, sample(field)) if found} - {None}
+        return "id" if field.variety > FEW and repeats(field) < 2 else "category"
+    units = {found.unit for found in map(parse_number, field.sample) if found} - {None}
     if "%" in units:
         return "number"
-    priced = field.called(patterns.MONEY) and len(field.distinct) > 2
+    priced = field.called(patterns.MONEY) and field.variety > 2
     return "money" if units or (priced and not field.called(patterns.RATIO)) else "number"
 
 
 def _text_type(field: DraftField) -> FieldType:
-    values = sample(field)
+    values = field.sample
     length = sum(len(value.split()) for value in values) / len(values)
-    picklist = len(field.distinct) <= FEW and repeats(field) >= 20
+    picklist = field.variety <= FEW and repeats(field) >= 20
     if field.called(patterns.NOTES) and (length > 1 or not picklist):
         return "text"
     if _is_list(field):
         return "list"
     if length > (8 if picklist else 5) or (field.called(patterns.NEXT_STEP) and not picklist):
         return "text"
-    if repeats(field) < 2 and len(field.distinct) > FEW:
+    if repeats(field) < 2 and field.variety > FEW:
         return "id" if length < 1.1 else "text"
     return "text" if length > 3.5 and repeats(field) < 3 else "category"
 
 
 def _is_list(field: DraftField) -> bool:
     """Choices joined by semicolons: a few short items, which recur."""
-    values = sample(field)
+    values = field.sample
     items = [item.strip() for value in values for item in value.split(";")]
     choices = set(items)
     short = all(len(choice.split()) <= 4 for choice in choices)

@@ -9,9 +9,10 @@ from oppscore.crm.categorical import Categorical
 from oppscore.crm.ids import long_salesforce_id
 from oppscore.discovery import vocabulary as patterns
 from oppscore.discovery.draft import DraftField, DraftTable, tally
-from oppscore.discovery.kinds import repeats, sample, share
-from oppscore.exports.labels import read_links
-from oppscore.exports.sheet import CellError, slug
+from oppscore.discovery.keys import loose, loose_ids
+from oppscore.discovery.kinds import repeats, share
+from oppscore.exports.columns import Column, texts_of
+from oppscore.exports.sheet import slug
 
 _SMALL_INTEGER = re.compile(r"-?\d{1,6}(?:\.0+)?")
 
@@ -23,6 +24,15 @@ class Link:
     target: DraftTable
     key: DraftField
     strength: float
+
+    @property
+    def is_exact(self) -> bool:
+        """Every value is spelt just as one of the keys is."""
+        values, keys = self.field.read, self.key.read
+        if not (isinstance(values, Column) and isinstance(keys, Column)):
+            return False
+        strays = values.filled & (values.places_in(keys) < 0)
+        return not (strays.any() or self.field.aliases or self.key.aliases)
 
 
 def singular(name: str) -> str:
@@ -47,13 +57,11 @@ def own_key(table: DraftTable) -> DraftField | None:
         return field.called(patterns.OWN_KEY) or bool(named and field.called(patterns.KEY))
 
     versions = table.find(patterns.MODIFIED, "date") is not None
-    named = [f for f in table.fields if is_own(f) and f.distinct]
+    named = [f for f in table.fields if is_own(f) and f.variety]
     named = [f for f in named if repeats(f) < 3 or (versions and f.type == "id")]
-    unique = [f for f in table.fields if f.type == "id" and len(f.distinct) == len(table)]
+    unique = [f for f in table.fields if f.type == "id" and f.variety == len(table)]
     unique = [f for f in unique if not (entity_named(f.words) or f.called(patterns.CONTACT))]
-    best = min(
-        named, key=lambda f: (not f.called(patterns.OWN_KEY), -len(f.distinct)), default=None
-    )
+    best = min(named, key=lambda f: (not f.called(patterns.OWN_KEY), -f.variety), default=None)
     return best or next((f for f in unique if share(f, lambda cell: "@" in cell) == 0), None)
 
 
@@ -83,21 +91,19 @@ def links_to_deals(table: DraftTable, deals: DraftTable) -> list[Link]:
 def _keys(table: DraftTable) -> list[DraftField]:
     """A few repeats don't disqualify a key: they are a fault that reading will name."""
     keyable = (f for f in table.fields if f.type in ("id", "category", "text", "number"))
-    return [f for f in keyable if f is table.id or len(f.distinct) >= 0.9 * len(table) > 0]
+    return [f for f in keyable if f is table.id or f.variety >= 0.9 * len(table) > 0]
 
 
 def _links(source: DraftTable, target: DraftTable, keys: list[DraftField]) -> Iterator[Link]:
-    fields = [f for f in source.fields if f.type not in ("date", "money") and f.distinct]
+    fields = [f for f in source.fields if f.type not in ("date", "money") and f.variety]
     for key in keys:
-        known: set[str] = set()
         for field in fields:
             kinship = name_similarity(field, target, key)
             needed = _overlap_needed(field, kinship > 0, _is_main(key, target))
             if needed is None:
                 continue
-            known = known or set(map(_loose, _ids(key.distinct)))
-            values = _ids(sample(field))
-            found = sum(_loose(value) in known for value in values) / max(len(values), 1)
+            values = loose_ids(texts_of(field.sample))
+            found = sum(value in key.loose_ids for value in values) / max(len(values), 1)
             if found >= needed:
                 keyed = key is target.id or key.called(patterns.KEY)
                 yield Link(source, field, target, key, 4 * found + kinship + keyed)
@@ -108,7 +114,7 @@ def _overlap_needed(field: DraftField, akin: bool, main_key: bool) -> float | No
     small = share(field, _SMALL_INTEGER.fullmatch) > 0.5
     if akin:
         return 0.5 if small else 0.1
-    return 0.8 if main_key and not small and len(field.distinct) >= 3 else None
+    return 0.8 if main_key and not small and field.variety >= 3 else None
 
 
 def _is_main(key: DraftField, table: DraftTable) -> bool:
@@ -138,18 +144,6 @@ def _stem(name: str) -> str:
     return singular(" ".join(word for word in name.split() if word not in patterns.KEY_WORDS))
 
 
-def _ids(cells: list[str]) -> list[str]:
-    try:
-        return list(filter(None, read_links(cells)))
-    except CellError:
-        return cells
-
-
-def _loose(id: str) -> str:
-    """Without case or punctuation. A Salesforce id is lengthened first, since its case counts."""
-    return slug(long_salesforce_id(id) if id[:2].isdigit() else id)
-
-
 def reconcile(link: Link, salesforce: bool) -> Counter[str]:
     """Alias the values that miss a key only by spelling. Returns those that match nothing."""
 
@@ -161,9 +155,9 @@ def reconcile(link: Link, salesforce: bool) -> Counter[str]:
     strays = {value: rows for value, rows in counts(link.field).items() if value not in keys}
     spelt: dict[str, list[str]] = {}
     for key in keys if strays else ():
-        spelt.setdefault(_loose(key), []).append(key)
+        spelt.setdefault(loose(key), []).append(key)
     for value in list(strays):
-        if len(near := spelt.get(_loose(value), [])) == 1 and not slug(value).isdigit():
+        if len(near := spelt.get(loose(value), [])) == 1 and not slug(value).isdigit():
             link.field.aliases[value] = near[0]
             del strays[value]
     return Counter(strays)

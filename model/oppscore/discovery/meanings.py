@@ -30,7 +30,7 @@ def find_roles(
     ]
     usable = (f for f in amounts if not (f.exclude or evidence.filled_at_close(f)))
     planned = [f for f in deals.fields if f.called(patterns.CLOSE_DATE) and f.type == "date"]
-    planned = sorted((f for f in planned if f.distinct), key=lambda field: len(field.words))
+    planned = sorted((f for f in planned if f.variety), key=lambda field: len(field.words))
     actual = deals.find(patterns.CLOSED, "date")
     roles = {
         "name": deals.find(patterns.NAME, "text", "category", "id"),
@@ -39,10 +39,10 @@ def find_roles(
         "created": deals.find(patterns.CREATED, "date"),
         # Beside an "Expected Close Date", a plain "Close Date" is the actual one.
         "close_date": next((f for f in planned[::-1] if not evidence.filled_at_close(f)), None),
-        "closed": actual if actual and actual.distinct else next(iter(planned), None),
+        "closed": actual if actual and actual.variety else next(iter(planned), None),
         "probability": deals.find(patterns.PROBABILITY, "number"),
     }
-    return {role: field for role, field in roles.items() if field and field.distinct}
+    return {role: field for role, field in roles.items() if field and field.variety}
 
 
 def _stage(deals: DraftTable, verdict: OutcomeMapping, evidence: Evidence) -> DraftField | None:
@@ -58,6 +58,7 @@ def _stage(deals: DraftTable, verdict: OutcomeMapping, evidence: Evidence) -> Dr
 def describe_fields(tables: Sequence[DraftTable], roles: dict[str, DraftField]) -> None:
     """What can be told only once tables and roles are known."""
     for table in tables:
+        table.created = None if table.entity == DEAL else _created(table)
         for field in table.fields:
             field.actionable = table.entity == DEAL and field.called(patterns.ACTIONABLE)
             if table.currency and field.type == "money" and field.called(patterns.CONVERTED):
@@ -68,6 +69,12 @@ def describe_fields(tables: Sequence[DraftTable], roles: dict[str, DraftField]) 
                 field.type = "category" if field.type == "text" else field.type
     if "stage" in roles and roles["stage"].type == "number":
         roles["stage"].type = "category"
+
+
+def _created(table: DraftTable) -> DraftField | None:
+    """Once it is named, every command reads it, so one that was passed over must be readable."""
+    field = table.find(patterns.ROW_CREATED, "date")
+    return field if field and field.variety and not (field.error and field.exclude) else None
 
 
 def assign_groups(deals: DraftTable, roles: dict[str, DraftField], links: Sequence[Link]) -> None:
@@ -100,7 +107,7 @@ def _table_group(table: DraftTable, link: Link) -> str | None:
 
 def unify_spellings(field: DraftField) -> None:
     """Alias "retail" and "Retail." to "Retail", if that is the commonest. "C+" is not "C"."""
-    if field.type != "category" or len(field.distinct) > MAX_LABELS:
+    if field.type != "category" or field.variety > MAX_LABELS:
         return
     usual: dict[str, str] = {}
     for label, _ in sorted(field.counts().items(), key=lambda item: -item[1]):

@@ -12,7 +12,8 @@ from oppscore.crm.schema import Outcome
 from oppscore.crm.values import YES, casefold
 from oppscore.discovery import vocabulary as patterns
 from oppscore.discovery.crms import Crm
-from oppscore.discovery.draft import DraftField, DraftTable, Mask, words
+from oppscore.discovery.draft import DraftField, DraftTable, words
+from oppscore.exports.columns import Mask
 from oppscore.exports.labels import read_labels
 from oppscore.exports.sheet import slug
 
@@ -63,7 +64,7 @@ def find_outcome(
     """One field that decides alone is preferred: a patch of it then closes or reopens a deal."""
     if asked.column or asked.won or asked.lost:
         return _as_asked(table, asked)
-    choices = [f for f in table.fields if f.type != "date" and 0 < len(f.distinct) <= MAX_STAGES]
+    choices = [f for f in table.fields if f.type != "date" and 0 < f.variety <= MAX_STAGES]
     choices.sort(key=lambda f: (f.name != "statecode", not f.called(patterns.STAGE), len(f.words)))
     statuses = [field for field in choices if field.called(patterns.STATUS)]
     candidates = [
@@ -80,12 +81,12 @@ def find_outcome(
 def is_stage_table(table: DraftTable) -> bool:
     """As Salesforce's OpportunityStage: each stage once, with what it means."""
     labels = (f for f in table.fields if f.called(patterns.STAGE_LABEL))
-    listed = any(len(field.distinct) == len(table) for field in labels)
+    listed = any(field.variety == len(table) for field in labels)
     return len(table) <= MAX_STAGES and listed and _flags(table) is not None
 
 
 def _labels(field: DraftField) -> Categorical:
-    if field.type == "category" and field.read:
+    if field.type == "category" and field.read is not None:
         return field.values
     aliases = {casefold(code): meaning for code, meaning in field.aliases.items()}
     labels = Categorical(read_labels(field.cells.values), field.cells.codes)

@@ -15,6 +15,7 @@ def having(*phrases: str) -> re.Pattern[str]:
 
 _DEAL = "opportunity|oppty|opp|deal|potential"
 _OF_DEAL = f"(?:(?:{_DEAL}|sales) ){{0,2}}"
+_OF_ROW = "(?:hs|record|account|company|lead|contact|task|activity|case)"
 _WHEN = "(?:date time|date|time|on|at|timestamp|dt)"
 
 # Tables. The first that fits names the entity.
@@ -85,6 +86,11 @@ CREATED = whole(
     f"{_OF_DEAL}(?:created?|creation|open(?:ed)?|engaged?|add(?:ed)?) {_WHEN}",
     f"{_OF_DEAL}(?:date )?(?:created|opened)",
 )
+# Of a related row. The deal's own creation, repeated beside it, says nothing of when it was added.
+ROW_CREATED = whole(
+    f"(?:{_OF_ROW} )?(?:created?|creation|added|inserted) {_WHEN}",
+    "(?:date (?:time )?)?(?:created|added|opened)",
+)
 CLOSE_DATE = whole(
     f"{_OF_DEAL}(?:(?:expected|est|estimated|target|planned) )?clos(?:e|ing)(?: {_WHEN})?"
 )
@@ -110,6 +116,8 @@ CONTACT = having(
     "e mail", "(?:tele|mobile )?phone", "mobile", "fax", "address", "contact", "website", "url",
     "linked in", "champion", "assistant",
 )  # fmt: skip
+PEOPLE = re.compile(r"^lead$|\b(?:contact|people|person)\b(?! (?:type|source|category|method))")
+PERSON_NAME = whole("(?:lead |contact |person )?(?:first |last |full |fore)?name")
 ANY_NAME = re.compile(r"name$|^company$")
 AUDIT = having(
     "(?:created|modified|updated) by(?: id)?", "is deleted", "last (?:viewed|referenced)",

@@ -15,7 +15,8 @@ _PREFACE = """\
 #
 # A field's type is number, money, date, category, list, text, id or link. Small whole numbers
 # that are really codes do better as a category. Text is never quoted in reasons.
-#   exclude     why it is no feature; remove this to use it
+#   exclude     why it is no feature; remove this to use it. A field that is excluded as
+#               "personal data" is never published or stored
 #   keep        true overrules training's leak guard
 #   group       the driver that it counts towards; by default its table, or the field alone
 #   actionable  true if the seller can change it

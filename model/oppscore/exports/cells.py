@@ -1,16 +1,18 @@
 """A sheet's text as typed values. What a cell leaves open is settled by the rest of its column,
 then by the rest of the file, then by the config. It is never guessed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import UTC
 from functools import cached_property
-from typing import Any
 from zoneinfo import ZoneInfo
+
+import numpy as np
 
 from oppscore.crm.categorical import Categorical
 from oppscore.crm.files import DateOrder, DecimalMark, Dialect
 from oppscore.crm.schema import FieldType
 from oppscore.exports import dates, labels, numbers
+from oppscore.exports.columns import Column, Floats, Texts, Typed, sample, select, texts_of
 from oppscore.exports.sheet import CellError, DoubtfulCellError, Sheet
 
 # Values of each column that are asked how the file is written.
@@ -28,20 +30,16 @@ class CellReader:
         """`types` is by header. With no `rates`, amounts stay in the currency they are in."""
         self._sheet, self._types, self._dialect, self._rates = sheet, types, dialect, rates
 
-    def read(self, header: str) -> Categorical:
-        readers: dict[FieldType, Callable[[list[str]], list[Any]]] = {
-            "number": self._numbers,
-            "money": self._numbers,
-            "date": self._dates,
-            "category": labels.read_labels,
-            "list": labels.read_texts,
-            "text": labels.read_texts,
-            "id": labels.read_ids,
-            "link": labels.read_links,
-        }
+    def read(self, header: str) -> Typed:
         column = self._sheet.columns[header]
         try:
-            return Categorical(readers[self._types[header]](column.values), column.codes)
+            match self._types[header]:
+                case "number" | "money":
+                    return self._numbers(column.texts)[column.codes]
+                case "date":
+                    return self._dates(column.texts)[column.codes]
+                case kind:
+                    return column.respelt(_strings(column.texts, kind))
         except CellError as error:
             raise self._sheet.fault(header, error) from None
 
@@ -54,16 +52,19 @@ class CellReader:
 
     @cached_property
     def order_shown(self) -> DateOrder | None:
-        orders = dates.orders_shown(map(dates.parse_date, self._sample_cells("date")))
+        # A date that begins with its year shows no order.
+        cells = (cell for cell in self._sample_cells("date") if not cell[:4].isdigit())
+        orders = dates.orders_shown(map(dates.parse_date, cells))
         return orders[0] if len(orders) == 1 else None
 
     def _sample_cells(self, *types: FieldType) -> list[str]:
-        columns = (self._sheet.columns[h].values for h, t in self._types.items() if t in types)
-        return [cell for values in columns for cell in values[:: len(values) // SAMPLE_CELLS + 1]]
+        columns = (self._sheet.columns[h].texts for h, t in self._types.items() if t in types)
+        return [cell for texts in columns for cell in sample(texts, SAMPLE_CELLS)]
 
-    def _numbers(self, cells: list[str]) -> list[float | None]:
-        if (plain := numbers.plain_numbers(cells)) is not None:
+    def _numbers(self, texts: Texts) -> Floats:
+        if (plain := numbers.plain_numbers(texts)) is not None:
             return plain
+        cells = texts.to_pylist()
         found = numbers.parse_numbers(cells)
         mark = next(iter(numbers.marks_shown(found)), None)
         units = {parsed.unit: cell for cell, parsed in zip(cells, found, strict=True) if parsed}
@@ -78,7 +79,8 @@ class CellReader:
             scale = scales[parsed.unit]
             return number if scale == 1 else float(f"{number * scale:.15g}")
 
-        return [parsed and value(c, parsed) for c, parsed in zip(cells, found, strict=True)]
+        read = [parsed and value(c, parsed) for c, parsed in zip(cells, found, strict=True)]
+        return np.array(read, float)
 
     def _decimal(self, cell: str) -> DecimalMark:
         setting, separator = self._dialect.decimal, self._sheet.separator
@@ -118,22 +120,24 @@ class CellReader:
             "reporting currency under [rates] in the config.",
         )
 
-    def _dates(self, cells: list[str]) -> list[str | None]:
-        if (plain := dates.plain_dates(cells)) is not None:
-            return plain
+    def _dates(self, texts: Texts) -> Floats:
+        zone = ZoneInfo(self._dialect.timezone) if self._dialect.timezone else UTC
+        seconds = dates.plain_dates(texts, zone)
+        cells = select(texts, others := np.isnan(seconds)).to_pylist()
         found = dates.parse_dates(cells)
         order = next(iter(dates.orders_shown(found)), None)
-        zone = ZoneInfo(self._dialect.timezone) if self._dialect.timezone else UTC
 
-        def value(cell: str, parsed: dates.ParsedDate) -> str:
+        def value(cell: str, parsed: dates.ParsedDate) -> float:
             day = parsed.day_first
             if day != parsed.month_first and (order or self._order(cell)) == "month-first":
                 day = parsed.month_first
             if day is None:
                 raise CellError(cell, f"is not {order}, as the column's other dates are.")
-            return dates.iso(day, parsed.clock, zone)
+            return dates.timestamp(day, parsed.clock, zone)
 
-        return [parsed and value(c, parsed) for c, parsed in zip(cells, found, strict=True)]
+        read = [parsed and value(c, parsed) for c, parsed in zip(cells, found, strict=True)]
+        seconds[others] = np.array(read, float)
+        return seconds
 
     def _order(self, cell: str) -> DateOrder:
         setting = self._dialect.date_order
@@ -152,3 +156,23 @@ class CellReader:
                 '"day-first" or "month-first" (--date-order for `init`).',
             )
         return setting
+
+
+def _strings(cells: Texts, kind: FieldType) -> Texts:
+    if kind in ("text", "list"):
+        return labels.blanked(cells)
+    if kind == "category":
+        return texts_of(labels.read_labels(cells.to_pylist()))
+    if (plain := labels.plain_ids(cells)) is not None:
+        return plain
+    return texts_of((labels.read_ids if kind == "id" else labels.read_links)(cells.to_pylist()))
+
+
+def python_values(column: Typed, kind: FieldType) -> Categorical:
+    """Strings, floats or ISO dates, with None for empty."""
+    if isinstance(column, Column):
+        return Categorical([value or None for value in column.values], column.codes)
+    distinct, codes = np.unique(column, return_inverse=True)
+    if kind == "date":
+        return Categorical(dates.iso_dates(distinct), codes)
+    return Categorical([n if n == n else None for n in distinct.tolist()], codes)

@@ -3,11 +3,18 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from oppscore.crm.files import DateOrder
+from oppscore.crm.values import DAY
+from oppscore.exports.columns import Floats, Texts, lengths, matching, numbers_of, select
 from oppscore.exports.labels import ABSENT
 from oppscore.exports.sheet import CellError
 
@@ -25,7 +32,9 @@ _WORDED = (
     re.compile(r"(?P<month>[a-z]{3,9})\.?[- /](?P<day>\d\d?)(?:st|nd|rd|th)?,?[- /](\d{2,4})"),
 )
 _COUNT = re.compile(r"(\d{5}(?:[.,]\d+)?)|(\d{9,10})|(\d{12,13})")
-_CANONICAL = re.compile(r"(?:(?:\d{4}-\d\d-\d\d(?:T\d\d:\d\d:\d\d(?:\.\d+)?Z)?)?\n)*+", re.ASCII)
+_ISO_DAY = r"[12]\d{3}-\d\d-\d\d"
+_ISO_CLOCK = r"[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?"
+_ISO_ZONE = r"(?:Z|[+-]\d\d(?::?\d\d)?)"
 _SERIAL_ZERO = datetime.fromisoformat("1899-12-30")
 
 
@@ -102,14 +111,22 @@ def _clock(text: str) -> time:
     return time.fromisoformat(f"{hours:02}:{minute}:{second or '00'}.{fraction or 0}{zone}")
 
 
-def plain_dates(cells: list[str]) -> list[str | None] | None:
-    """The quick way, for a column as a program writes it. None if it needs a closer look."""
-    if not _CANONICAL.fullmatch("\n".join(cells) + "\n"):
-        return None
-    try:
-        return [cell if cell and datetime.fromisoformat(cell) else None for cell in cells]
-    except ValueError:
-        return None
+def plain_dates(cells: Texts, zone: tzinfo) -> Floats:
+    """The quick way, for ISO 8601: seconds, or NaN for a cell that needs a closer look."""
+    forms = {
+        _ISO_DAY + _ISO_CLOCK + _ISO_ZONE: pa.timestamp("us", "UTC"),
+        f"{_ISO_DAY}(?:{_ISO_CLOCK})?" if zone is UTC else _ISO_DAY: pa.timestamp("us"),
+    }
+    seconds = np.full(len(cells), np.nan)
+    for pattern, kind in forms.items():
+        own = np.isnan(seconds)
+        own[own.copy()] = matching(select(cells, own), pattern)
+        texts = select(cells, own)
+        if lengths(texts).max(initial=0) > 26:  # Arrow refuses what is finer than a microsecond.
+            texts = pc.replace_substring_regex(texts, r"(\.\d{6})\d+", r"\1")
+        with suppress(pa.ArrowInvalid):
+            seconds[own] = numbers_of(texts.cast(kind).view(pa.int64())) / 1e6
+    return seconds
 
 
 def parse_dates(cells: list[str]) -> list[ParsedDate | None]:
@@ -130,11 +147,20 @@ def orders_shown(found: Iterable[ParsedDate | None]) -> list[DateOrder]:
     return sorted(set(shown), key=lambda order: (-shown.count(order), order))
 
 
-def iso(day: date, clock: time | None, zone: tzinfo) -> str:
-    """A UTC time, or a date alone. Midnight is how a spreadsheet stores a date alone."""
+def timestamp(day: date, clock: time | None, zone: tzinfo) -> float:
+    """A date alone is in no zone. Midnight is how a spreadsheet stores a date alone."""
     if clock is None or clock == time.min:
-        return day.isoformat()
-    if zone is UTC and clock.tzinfo is None:
-        return datetime.combine(day, clock).isoformat() + "Z"
-    at = datetime.combine(day, clock, clock.tzinfo or zone)
-    return (at.astimezone(UTC) if 1 < at.year < 9999 else at).isoformat()[:-6] + "Z"
+        return datetime.combine(day, time.min, UTC).timestamp()
+    if not 1 < day.year < 9999:  # A zone, or rounding, could take these out of the calendar.
+        return datetime.combine(day, clock.replace(microsecond=0), UTC).timestamp()
+    return datetime.combine(day, clock, clock.tzinfo or zone).timestamp()
+
+
+def iso_dates(seconds: Floats) -> list[str | None]:
+    """As events spell them: a date alone, or a time in UTC."""
+    spelt = np.full(len(seconds), None)
+    days, whole = seconds % DAY == 0, seconds % 1 == 0
+    for unit, own in ("D", days), ("s", whole & ~days), ("us", seconds % 1 > 0):
+        moments = np.rint(seconds[own] * 1e6).astype("datetime64[us]").astype(f"datetime64[{unit}]")
+        spelt[own] = np.datetime_as_string(moments, timezone="UTC")
+    return list(spelt)

@@ -11,9 +11,10 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from oppscore.base import UserError
-from oppscore.crm.categorical import Categorical, Indices
+from oppscore.crm.categorical import Indices
+from oppscore.exports.columns import TEXT, Column, Mask, among
 from oppscore.exports.layout import FOOTER_ROWS, Layout, Row, find_layout, footer_length
-from oppscore.exports.sheet import Sheet, tidy
+from oppscore.exports.sheet import Sheet, tidy, tidy_column
 
 MAX_COLUMNS = 5_000
 MAX_RAGGED_ROWS = 10_000
@@ -75,13 +76,13 @@ def _sheet(source: str, body: bytes, layout: Layout) -> Sheet:
     if not keep.all():
         columns, rows = [column.only(keep) for column in columns], rows[keep]
     for column in columns[len(layout.headers) :]:
-        if any(column.values):
-            raise _ragged(source, rows[column.where(bool).argmax()], layout.width, layout)
+        if column.filled.any():
+            raise _ragged(source, rows[column.filled.argmax()], layout.width, layout)
     named = columns[: len(layout.headers)]
     return Sheet.of(source, layout.headers, named, rows, layout.separator)
 
 
-def _parse(source: str, body: bytes, layout: Layout) -> tuple[list[Categorical], dict[int, Row]]:
+def _parse(source: str, body: bytes, layout: Layout) -> tuple[list[Column], dict[int, Row]]:
     """The rows of the usual width as columns, and the others by their number."""
     ragged: dict[int, Row] = {}
 
@@ -102,9 +103,7 @@ def _parse(source: str, body: bytes, layout: Layout) -> tuple[list[Categorical],
                 ignore_empty_lines=False,
                 invalid_row_handler=set_aside,
             ),
-            arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()), check_utf8=False
-            ),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, TEXT), check_utf8=False),
         )
     except pa.ArrowInvalid:
         if len(ragged) < MAX_RAGGED_ROWS:
@@ -113,28 +112,19 @@ def _parse(source: str, body: bytes, layout: Layout) -> tuple[list[Categorical],
                 "never closed."
             ) from None
         raise _ragged(source, min(ragged), len(ragged[min(ragged)]), layout) from None
-    return [_column(chunks) for chunks in table.columns], ragged
+    return [tidy_column(Column.of(cells.combine_chunks())) for cells in table.columns], ragged
 
 
-def _column(chunks: Any) -> Categorical:
-    if not len(chunks):
-        return Categorical.of([])
-    array = chunks.dictionary_encode().combine_chunks()
-    # Through DLPack, because `to_numpy` would import pandas.
-    codes = np.asarray(np.from_dlpack(array.indices), np.int32)
-    return Categorical(tidy(array.dictionary.to_pylist()), codes)
-
-
-def _row(columns: list[Categorical], rows: Indices, number: int) -> Row:
+def _row(columns: list[Column], rows: Indices, number: int) -> Row:
     place = np.searchsorted(rows, number)
-    return [column.values[column.codes[place]] for column in columns]
+    return [column.cell(place) for column in columns]
 
 
-def _blank(columns: list[Categorical]) -> Any:
+def _blank(columns: list[Column]) -> Mask:
     blank = np.ones(len(columns[0].codes), bool)
     for column in columns:
         if blank.any():
-            blank &= ~column.where(bool)
+            blank &= ~column.filled
     return blank
 
 
@@ -145,8 +135,8 @@ def _check_quotes(source: str, body: bytes, tail: list[Row], last: int) -> None:
         raise UserError(f'{source}, row {last}: a cell opens a quote (") that is never closed.')
 
 
-def _check_grouping(source: str, columns: list[Categorical]) -> None:
-    if any("Subtotal" in column.values for column in columns[:3]):
+def _check_grouping(source: str, columns: list[Column]) -> None:
+    if any(among(column.texts, ["Subtotal"]).any() for column in columns[:3]):
         raise UserError(
             f"{source} is a grouped report with subtotals, in which rows leave out their group's "
             "value. Export the detail rows alone (in Salesforce, Details Only)."

@@ -4,19 +4,19 @@ import csv
 import re
 from collections.abc import Collection
 from contextlib import suppress
-from datetime import date, datetime, time
-from decimal import Decimal
 from html.parser import HTMLParser
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from oppscore.base import UserError
-from oppscore.crm.categorical import Categorical
 from oppscore.crm.files import Dialect
+from oppscore.exports.columns import Column
 from oppscore.exports.delimited import grid_sheet, text_sheet
 from oppscore.exports.sheet import Sheet, tidy
+from oppscore.exports.typed import arrow_column, object_column, spell
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
 
@@ -61,10 +61,17 @@ def frame_sheet(frame: Any) -> Sheet:
     """A pandas DataFrame. An index that has a name counts as a column."""
     if any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index()
-    parts = (series.astype(object).where(series.notna(), None) for _, series in frame.items())
-    columns = [_typed(part.tolist()) for part in parts]
+    columns = [_series_column(series) for _, series in frame.items()]
     headers = tidy(list(map(str, frame.columns)))
     return Sheet.of("The DataFrame", headers, columns, np.arange(1, len(frame) + 1))
+
+
+def _series_column(series: Any) -> Column:
+    # Arrow would force one type on a column of objects, and knows none of pandas' own.
+    if series.dtype.kind in "biufM" or series.dtype == "string":
+        with suppress(pa.ArrowException, TypeError):
+            return arrow_column(pa.array(series))
+    return object_column(series.astype(object).where(series.notna(), None).tolist())
 
 
 def _decoded(path: Path, data: bytes, encoding: str | None) -> str:
@@ -102,7 +109,7 @@ def _worksheet(path: Path, name: str | None, expected: Collection[str]) -> Sheet
         for row in grid[top + 1 : bottom + 1]:
             row[left : left + 1] = grid[top][left : left + 1]
     source = f"{path} (sheet {chosen})" if len(names) > 1 else str(path)
-    return grid_sheet(source, (list(map(_text, row)) for row in grid), expected)
+    return grid_sheet(source, (list(map(spell, row)) for row in grid), expected)
 
 
 def _not_a_workbook(path: Path, error: Exception) -> UserError:
@@ -110,45 +117,14 @@ def _not_a_workbook(path: Path, error: Exception) -> UserError:
 
 
 def _parquet(path: Path, data: bytes) -> Sheet:
-    import pyarrow as pa
     from pyarrow.parquet import ParquetFile
 
     try:
         table = ParquetFile(pa.BufferReader(data)).read()
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"{path} cannot be read as Parquet: {error}") from None
-    columns = [_typed(column.to_pylist()) for column in table.columns]
+    columns = list(map(arrow_column, table.columns))
     return Sheet.of(str(path), tidy(table.column_names), columns, np.arange(1, len(table) + 1))
-
-
-def _typed(cells: list[Any]) -> Categorical:
-    try:
-        column = Categorical.of(cells)
-    except TypeError:  # Lists cannot be told apart by hash.
-        column = Categorical.of(map(_text, cells))
-    return Categorical(tidy(list(map(_text, column.values))), column.codes)
-
-
-def _text(value: Any) -> str:
-    """A typed cell, spelt so that every dialect reads it the same way."""
-    match value:
-        case str():
-            return value
-        case None:
-            return ""
-        case bool():
-            return str(value).lower()
-        case float() if value.is_integer():
-            # From 16 digits on it may have been rounded, and must not pass for an id.
-            return str(int(value)) if abs(value) < 1e15 else f"{value:.16e}"
-        case float() | Decimal():
-            spelt = str(value)
-            return spelt + "0" if spelt[-4:-3] == "." else spelt
-        case datetime() | date() | time():
-            return value.isoformat()
-        case list() | tuple() | np.ndarray():
-            return ";".join(map(_text, value))
-    return str(value)
 
 
 class _HtmlRows(HTMLParser):

@@ -4,21 +4,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from oppscore.base import UserError
-from oppscore.crm.categorical import Categorical, Indices
-from oppscore.crm.cells import PATCH
+from oppscore.crm.categorical import Indices
+from oppscore.crm.cells import PATCH, FieldIndex
 from oppscore.crm.files import Dialect, History
-from oppscore.crm.ids import long_salesforce_id
 from oppscore.crm.schema import DEAL, FieldType, Schema
 from oppscore.exports.cells import CellReader
-from oppscore.exports.fields import read_fields, required, spellings, times
+from oppscore.exports.columns import Column, Floats, Mask, Typed, texts_of
+from oppscore.exports.fields import long_ids, read_fields, require, spellings
 from oppscore.exports.formats import open_sheet
 from oppscore.exports.rows import Rows
 from oppscore.exports.sheet import Sheet, slug
-
-Seconds = NDArray[np.float64]
 
 
 def history_rows(schema: Schema, history: History, deals: Rows | None) -> list[Rows]:
@@ -42,14 +39,18 @@ def history_rows(schema: Schema, history: History, deals: Rows | None) -> list[R
 
 def _keys(
     schema: Schema, sheet: Sheet, deal: str, time: str, dialect: Dialect, others: dict[str, str]
-) -> tuple[Categorical, Seconds, Dialect]:
+) -> tuple[Column, Floats, Dialect]:
     """Each row's deal and time, and the dialect with the date order that the file shows."""
     types: dict[str, FieldType] = {h: schema.deal.fields[name].type for name, h in others.items()}
     reader = CellReader(sheet, types | {deal: "id", time: "date"}, dialect, None)
-    ids = required(sheet, deal, reader.read(deal), "id")
-    at = times(required(sheet, time, reader.read(time), "date"))
+    ids = reader.read(deal)
+    assert isinstance(ids, Column)
+    require(sheet, deal, ids.filled, "id")
+    at = reader.read(time)
+    assert not isinstance(at, Column)
+    require(sheet, time, ~np.isnan(at), "date")
     shown = dialect.model_copy(update={"date_order": reader.order_shown or dialect.date_order})
-    return ids.map(long_salesforce_id) if schema.crm == "salesforce" else ids, at, shown
+    return long_ids(schema, ids), at, shown
 
 
 def _states(
@@ -65,14 +66,14 @@ def _states(
         raise UserError(f"{sheet.source} has none of a deal's fields. Set history.columns.")
     ids, at, dialect = _keys(schema, sheet, deal, time, dialect, headers)
     columns = read_fields(schema, DEAL, sheet, headers, dialect)
-    return _patches(ids, at, columns).take(_chronological(at))
+    return _patches(schema, ids, at, columns).take(_chronological(at))
 
 
-def _patches(ids: Categorical, at: Seconds, columns: Mapping[str, Categorical]) -> Rows:
-    return Rows(DEAL, ids, np.full(len(at), PATCH), at, columns)
+def _patches(schema: Schema, ids: Column, at: Floats, columns: Mapping[str, Typed]) -> Rows:
+    return Rows(FieldIndex(schema, DEAL), ids, np.full(len(at), PATCH), at, columns)
 
 
-def _chronological(at: Seconds) -> Indices:
+def _chronological(at: Floats) -> Indices:
     """Rows by time. A file that lists the newest first is taken to do so within one time too."""
     steps = np.diff(at)
     if (steps < 0).any() and (steps <= 0).all():
@@ -80,13 +81,14 @@ def _chronological(at: Seconds) -> Indices:
     return np.argsort(at, kind="stable")
 
 
-def _opened(schema: Schema, deals: Rows | None, ids: Categorical) -> Seconds:
+def _opened(schema: Schema, deals: Rows | None, ids: Column) -> Floats:
     """When each row's deal was created, or NaN."""
-    if deals is None or schema.roles.created not in deals.columns:
+    created = deals.columns.get(schema.roles.created or "") if deals else None
+    if deals is None or not isinstance(created, np.ndarray):
         return np.full(len(ids.codes), np.nan)
-    created = times(deals.columns[schema.roles.created])
-    by_id = dict(zip(deals.ids.cells(), created.tolist(), strict=True))
-    return np.array(list(map(by_id.get, ids.values)), float)[ids.codes]
+    by_deal = np.full(len(deals.ids.texts) + 1, np.nan)  # The last is for ids that no deal has.
+    by_deal[deals.ids.codes] = created
+    return by_deal[ids.places_in(deals.ids)]
 
 
 @dataclass(frozen=True)
@@ -96,9 +98,9 @@ class _FieldChanges:
     schema: Schema
     sheet: Sheet
     dialect: Dialect
-    ids: Categorical
-    at: Seconds
-    opened: Seconds
+    ids: Column
+    at: Floats
+    opened: Floats
 
     def rows(self, field: str, old: str | None, new: str) -> Iterator[Rows]:
         changed = self.sheet.columns[field].map(slug)
@@ -108,19 +110,23 @@ class _FieldChanges:
                 continue
             ids, at, opened = self.ids[own], self.at[own], self.opened[own]
             order = _chronological(at)
-            after = _patches(ids, at, {name: self._values(name, new, own)}).take(order)
+            after = _patches(self.schema, ids, at, {name: self._values(name, new, own)}).take(order)
             if old:
-                deals = Categorical.of(after.ids.cells()).codes
-                firsts = order[np.unique(deals, return_index=True)[1]]
+                firsts = order[np.unique(after.ids.codes, return_index=True)[1]]
                 firsts = firsts[opened[firsts] < at[firsts]]
-                before = _patches(ids, opened, {name: self._values(name, old, own)})
+                before = _patches(self.schema, ids, opened, {name: self._values(name, old, own)})
                 yield before.take(firsts[np.argsort(opened[firsts], kind="stable")])
             yield after
 
-    def _values(self, name: str, header: str, rows: NDArray[np.bool_]) -> Categorical:
+    def _values(self, name: str, header: str, rows: Mask) -> Typed:
         sheet = self.sheet
         part = replace(
             sheet, columns={header: sheet.columns[header].only(rows)}, rows=sheet.rows[rows]
         )
         read = read_fields(self.schema, DEAL, part, {name: header}, self.dialect)
-        return read[name] if read else Categorical([None], np.zeros(len(part), int))
+        if name in read:
+            return read[name]
+        # The field is excluded, and its values could not be read.
+        if self.schema.deal.fields[name].type in ("number", "money", "date"):
+            return np.full(len(part), np.nan)
+        return Column.of(texts_of([""] * len(part)))

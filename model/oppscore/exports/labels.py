@@ -3,6 +3,9 @@
 import re
 from decimal import Decimal
 
+import pyarrow.compute as pc
+
+from oppscore.exports.columns import Texts, among, lengths, matching, packed, replace, select
 from oppscore.exports.sheet import CellError
 
 # No picklist has these. "NA" and "None" are not among them: one is a region, the other a choice.
@@ -19,8 +22,23 @@ _LISTED = re.compile(r"^(\d+)(?: ?; ?\d+)+$")
 _GUID = re.compile(r"\{?([0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12})\}?")
 
 
-def read_texts(cells: list[str]) -> list[str | None]:
-    return [None if cell in BLANKS else cell for cell in cells]
+def blanked(cells: Texts, blanks: frozenset[str] = BLANKS) -> Texts:
+    blank = among(cells, blanks)
+    return replace(cells, blank, [""] * int(blank.sum()))
+
+
+def plain_ids(cells: Texts) -> Texts | None:
+    """The quick way, for ids or links as a program writes them. None if they need a closer look."""
+    data = packed(cells)[0].tobytes()
+    if b"=" in data or b"+" in data or b";" in data:
+        return None
+    ids = blanked(cells, ABSENT)
+    filled = select(ids, lengths(ids) > 0)
+    first = str(filled[0]) if len(filled) else ""
+    if _GUID.fullmatch(first):
+        guids = matching(filled, _GUID.pattern).all()
+        return pc.ascii_lower(pc.ascii_trim(ids, "{}")) if guids else None
+    return None if _WHOLE.fullmatch(first) and not matching(filled, r"\d+").all() else ids
 
 
 def read_labels(cells: list[str]) -> list[str | None]:
@@ -32,7 +50,7 @@ def read_ids(cells: list[str]) -> list[str | None]:
     ids = [None if cell in ABSENT else cell for cell in cells]
     joined = "".join(cells)
     if '="' in joined:  # How exports keep a spreadsheet from rounding a long id.
-        ids = [id[2:-1] or None if id and id.startswith('="') else id for id in ids]
+        ids = [id[2:-1].strip() or None if id and id.startswith('="') else id for id in ids]
     if "+" in joined and (mangled := next(filter(_MANGLED.fullmatch, cells), None)):
         raise CellError(
             mangled,

@@ -6,8 +6,13 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from oppscore.crm.files import DecimalMark
 from oppscore.crm.values import LARGEST_NUMBER
+from oppscore.exports.columns import Floats, Texts, among, mask_of, matching, numbers_of, select
 from oppscore.exports.labels import ABSENT
 from oppscore.exports.sheet import CellError
 
@@ -26,8 +31,8 @@ _NUMBER = re.compile(
 # Groups of two are India's: 12,34,567.
 _WITH_POINT = re.compile(r"(?:\d*|[1-9]\d{0,2}(?:[,' ]\d{2,3})*[,' ]\d{3})(?:\.\d*)?")
 _WITH_COMMA = re.compile(r"(?:\d*|[1-9]\d{0,2}(?:[.' ]\d{3})+)(?:,\d+)?")
-_PLAIN = re.compile(r"[-\d.\n]*", re.ASCII)
-_DOUBTFUL = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+_PLAIN = r"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?"
+_DOUBTFUL = r"-?[1-9]\d{0,2}\.\d{3}"
 _ALIKE = bytes.maketrans(b"23456789", b"11111111")
 _TO_POINT = bytes.maketrans(b",", b".")
 
@@ -88,18 +93,18 @@ def currency_code(sign: str) -> str:
     return _SIGNS.get(sign, sign)
 
 
-def plain_numbers(cells: list[str]) -> list[float | None] | None:
+def plain_numbers(cells: Texts) -> Floats | None:
     """The quick way, for a column as a program writes it. None if it needs a closer look."""
-    joined = "\n".join(cells)
-    if not _PLAIN.fullmatch(joined):
+    filled = ~among(cells, ABSENT)
+    cells = select(cells, filled)
+    if not matching(cells, _PLAIN).all():
         return None
-    if "." in joined and all(_DOUBTFUL.fullmatch(cell) for cell in cells if "." in cell):
+    pointed = select(cells, mask_of(pc.match_substring(cells, ".")))
+    if len(pointed) and matching(pointed, _DOUBTFUL).all():
         return None
-    try:
-        numbers = [float(cell) if cell else None for cell in cells]
-    except ValueError:
-        return None
-    return numbers if max(map(abs, filter(None, numbers)), default=0) < LARGEST_NUMBER else None
+    numbers = np.full(len(filled), np.nan)
+    numbers[filled] = numbers_of(cells.cast(pa.float64()))
+    return None if (abs(numbers) >= LARGEST_NUMBER).any() else numbers
 
 
 def parse_numbers(cells: list[str]) -> list[ParsedNumber | None]:

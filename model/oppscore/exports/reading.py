@@ -1,20 +1,23 @@
 """The configured files as checked rows, in the order in which they arrive."""
 
-from collections.abc import Collection, Container, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from oppscore.base import UserError
-from oppscore.crm.categorical import Categorical
-from oppscore.crm.cells import DELETE, UPSERT
-from oppscore.crm.events import Event
-from oppscore.crm.schema import DEAL, Schema
-from oppscore.crm.values import YES, casefold, label, utc
-from oppscore.exports.fields import depended_on, read_fields, required, rows_of, spellings, times
+from oppscore.crm.categorical import Indices
+from oppscore.crm.cells import DELETE, UPSERT, FieldIndex
+from oppscore.crm.events import UNDATED, Event
+from oppscore.crm.schema import DEAL, FieldType, Schema
+from oppscore.crm.values import YES, casefold, label, seconds, utc
+from oppscore.exports.cells import python_values
+from oppscore.exports.columns import Column, Floats, Typed, texts_of
+from oppscore.exports.fields import depended_on, read_fields, require, spellings
 from oppscore.exports.formats import frame_sheet, open_sheet
 from oppscore.exports.history import history_rows
 from oppscore.exports.lines import line_events
@@ -46,30 +49,19 @@ def read_exports(schema: Schema, exported_at: datetime | None = None) -> Iterato
     deals = tables.pop(DEAL, None)
     for rows in tables.values():
         yield _dated(rows, exported_at)
-    last_change: dict[str, float] = {}
-
-    def note(id: str, time: float) -> None:
-        last_change[id] = max(time, last_change.get(id, 0))
-
-    def noted(events: Iterator[Event]) -> Iterator[Event]:
-        for event in events:
-            if event.entity == DEAL:
-                note(event.id, event.time.timestamp())
-            yield event
-
+    # An undated deal follows its history. Otherwise its last values would seem its first.
     undated = deals is not None and not exported_at and np.isnan(deals.times).any()
+    edits: list[tuple[Column, Floats]] = []
     for history in schema.history:
         if history.holds_events:
             events = line_events(schema, history.file)
-            yield noted(events) if undated else events
-            continue
-        parts = history_rows(schema, history, deals)
-        for part in parts if undated else ():
-            for id, time in zip(part.ids.cells(), part.times.tolist(), strict=True):
-                note(id, time)
-        yield parts
-    if deals is not None:
-        yield _dated(deals, exported_at, last_change)
+            yield _noting(events, edits) if undated else events
+        else:
+            parts = history_rows(schema, history, deals)
+            edits += [(part.ids, part.times) for part in parts if undated]
+            yield parts
+    if deals:
+        yield _dated(deals, exported_at, edits)
 
 
 def deal_rows(
@@ -119,45 +111,82 @@ def _table(
         )
     headers = {name: header for name, header in headers.items() if name in read}
     columns = read_fields(schema, entity, sheet, headers, table.dialect)
-    at = np.full(len(sheet), np.nan)
-    if table.modified in columns:
-        at = times(columns[table.modified])
+    at = _times(columns.get(table.modified or ""), len(sheet))
     ops = np.full(len(sheet), UPSERT)
-    if table.deleted in columns:
-        ops[columns[table.deleted].where(lambda v: casefold(label(v or "") or "") in YES)] = DELETE
-    if table.id not in headers:
-        ids = Categorical(list(map(str, range(1, len(sheet) + 1))), np.arange(len(sheet)))
-        return Rows(entity, ids, ops, at, columns)
-    rows = Rows(entity, columns[table.id], ops, at, columns)
+    if table.deleted and table.deleted in columns:
+        flags = python_values(columns[table.deleted], table.fields[table.deleted].type)
+        ops[flags.where(lambda flag: casefold(label(flag or "") or "") in YES)] = DELETE
+    fields = FieldIndex(schema, entity)
+    if not table.id or table.id not in headers:
+        ids = Column(texts_of(map(str, range(1, len(sheet) + 1))), np.arange(len(sheet)))
+        return Rows(fields, ids, ops, at, columns)
+    rows = Rows(fields, _ids(columns[table.id], table.fields[table.id].type), ops, at, columns)
     _check_ids(rows, sheet, headers[table.id])
     return rows
 
 
+def _times(modified: Typed | None, count: int) -> Floats:
+    if isinstance(modified, Column):  # The field was declared as something other than a date.
+        return np.array([seconds(v) if v else np.nan for v in modified.values])[modified.codes]
+    return np.full(count, np.nan) if modified is None else modified
+
+
+def _ids(key: Typed, kind: FieldType) -> Column:
+    if isinstance(key, Column):
+        return key
+    values = python_values(key, kind)
+    return Column(texts_of(None if v is None else label(v) for v in values.values), values.codes)
+
+
 def _check_ids(rows: Rows, sheet: Sheet, header: str) -> None:
-    ids = required(sheet, header, rows.ids, "id").values
-    if max(map(len, ids), default=0) > MAX_ID_LENGTH:
+    ids = rows.ids
+    require(sheet, header, ids.filled, "id")
+    if (pc.max(pc.utf8_length(ids.texts)).as_py() or 0) > MAX_ID_LENGTH:
         cell = max(sheet.columns[header].values, key=len)
         raise sheet.fault(header, CellError(cell, "is too long for an id."))
-    if len(set(ids)) == len(sheet):
+    if len(ids.texts) == len(sheet):
         return
     # Copies are harmless, and rows of different times are one record's versions.
-    seen: dict[tuple[Any, ...], tuple[int, tuple[Any, ...]]] = {}
-    at = Categorical.of(np.nan_to_num(rows.times, nan=np.inf).tolist())
-    cells = rows_of([rows.ids, at, *rows.columns.values()])
-    for line, row in zip(sheet.rows.tolist(), cells, strict=True):
-        first, earlier = seen.setdefault(row[:2], (line, row))
-        if earlier != row:
-            raise UserError(
-                f"{sheet.source}, rows {first} and {line}, column `{header}`: both have the "
-                f"id {row[0][:40]!r}, with different values. Keep one, or set the table's "
-                "`modified` to the date that tells them apart."
-            )
+    versions = ids.codes.astype(np.int64) * len(sheet) + _codes(rows.times)
+    _, firsts, places = np.unique(versions, return_index=True, return_inverse=True)
+    copies = np.flatnonzero(firsts[places] != np.arange(len(sheet)))
+    pairs = np.stack([firsts[places[copies]], copies])
+    differ = np.zeros(len(copies), bool)
+    for column in rows.columns.values():
+        differ |= np.not_equal(*_codes(column[pairs]))
+    if differ.any():
+        first, second = pairs[:, differ.argmax()]
+        raise UserError(
+            f"{sheet.source}, rows {sheet.rows[first]} and {sheet.rows[second]}, column "
+            f"`{header}`: both have the id {ids.cell(first)[:40]!r}, with different values. Keep "
+            "one, or set the table's `modified` to the date that tells them apart."
+        )
 
 
-def _dated(rows: Rows, exported_at: datetime | None, last_change: Mapping[str, float] = {}) -> Rows:
-    """An undated row follows its history. Otherwise its last values would seem its first."""
-    at, undated = rows.times.copy(), np.flatnonzero(np.isnan(rows.times))
-    at[undated] = utc(exported_at).timestamp() if exported_at else 0
-    if last_change:
-        at[undated] = [last_change.get(id, 0) for id in rows.ids.cells(undated)]
-    return replace(rows, times=at, read_at=exported_at)
+def _codes(column: Typed) -> Indices:
+    """Equal for equal values, and for empty ones."""
+    if isinstance(column, Column):
+        return column.codes
+    return np.unique(column, return_inverse=True)[1].reshape(column.shape)
+
+
+def _noting(events: Iterator[Event], edits: list[tuple[Column, Floats]]) -> Iterator[Event]:
+    """Pass a log on, then add each deal's last time in it to `edits`."""
+    last: dict[str, float] = {}
+    for event in events:
+        if event.entity == DEAL:
+            last[event.id] = max(event.time.timestamp(), last.get(event.id, 0))
+        yield event
+    edits.append((Column.of(texts_of(last)), np.fromiter(last.values(), float)))
+
+
+def _dated(
+    rows: Rows, exported_at: datetime | None, edits: Iterable[tuple[Column, Floats]] = ()
+) -> Rows:
+    """Date each undated row by the export, or else by the last of its record's edits."""
+    # One more than there are ids, for the edits of other records.
+    last = np.full(len(rows.ids.texts) + 1, utc(exported_at or UNDATED).timestamp())
+    for ids, times in edits:
+        np.maximum.at(last, ids.places_in(rows.ids), times)
+    times = np.where(np.isnan(rows.times), last[rows.ids.codes], rows.times)
+    return replace(rows, times=times, read_at=exported_at)

@@ -6,9 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
+import numpy as np
+import pyarrow.compute as pc
+
 from oppscore.base import UserError
-from oppscore.crm.categorical import Categorical, Indices
+from oppscore.crm.categorical import Indices
 from oppscore.crm.values import casefold
+from oppscore.exports.columns import Column, matching, packed, replace, select
 
 
 class CellError(ValueError):
@@ -30,7 +34,7 @@ class DialectError(UserError):
 @dataclass(frozen=True)
 class Sheet:
     source: str  # What messages call it.
-    columns: dict[str, Categorical]
+    columns: dict[str, Column]
     rows: Indices  # Each row's number, as a spreadsheet shows it.
     separator: str | None = None
     repeats: dict[str, str] = field(default_factory=dict)  # "Amount (2)" repeats "Amount".
@@ -40,7 +44,7 @@ class Sheet:
         cls,
         source: str,
         headers: Sequence[str],
-        columns: Sequence[Categorical],
+        columns: Sequence[Column],
         rows: Indices,
         separator: str | None = None,
     ) -> Self:
@@ -53,7 +57,7 @@ class Sheet:
             while casefold(name) in taken:
                 copies += 1
                 name = f"{first} ({copies})"
-            if header or any(column.values):
+            if header or column.filled.any():
                 taken[casefold(name)] = name
                 sheet.columns[name] = column
             if copies > 1:
@@ -77,14 +81,14 @@ class Sheet:
 
     def _check_repeats(self, used: set[str]) -> None:
         for copy, first in self.repeats.items():
-            unclaimed = first in used and copy not in used
-            if unclaimed and self.columns[copy].cells() != self.columns[first].cells():
+            unclaimed, original = first in used and copy not in used, self.columns[first]
+            if unclaimed and (self.columns[copy].places_in(original) != original.codes).any():
                 raise UserError(
                     f"{self.source} has two different columns called `{first}`. Rename one."
                 )
 
     def fault(self, header: str, error: CellError) -> UserError:
-        row = self.rows[self.columns[header].where(error.value.__eq__).argmax()]
+        row = self.rows[self.columns[header].among([error.value]).argmax()]
         value = repr(error.value[:40]) if error.value else "the empty cell"
         kind = DialectError if isinstance(error, DoubtfulCellError) else UserError
         return kind(f"{self.source}, row {row}, column `{header}`: {value} {error}")
@@ -103,4 +107,14 @@ def tidy(cells: list[str]) -> list[str]:
     return list(map(str.strip, cells))
 
 
+def tidy_column(column: Column) -> Column:
+    """The same. Only the cells with more than plain ASCII need Python."""
+    texts = pc.ascii_trim(column.texts, _SPACES)
+    if packed(texts)[0].view(np.int8).min(initial=1) <= 0:
+        odd = ~matching(texts, r"[\x01-\x7f]*")
+        texts = replace(texts, odd, tidy(select(texts, odd).to_pylist()))
+    return column.respelt(texts)
+
+
+_SPACES = "".join(filter(str.isspace, map(chr, range(128))))
 _UNSEEN = {0x00: None, 0xA0: " ", 0x200B: None, 0x202F: " ", 0xFEFF: None}

@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from oppscore.crm.arrays import Floats, Packed, distinct
-from oppscore.crm.categorical import Categorical
-from oppscore.crm.cells import STRING, FieldIndex, held
+from oppscore.crm.arrays import Floats, Packed
 from oppscore.crm.changes import Changes, Codes
 from oppscore.crm.events import Event
 from oppscore.crm.schema import Schema
 from oppscore.crm.state import State
 from oppscore.crm.values import utc
+from oppscore.exports.columns import Column, Typed, packed
 from oppscore.exports.reading import deal_rows, frame_rows, read_exports
 from oppscore.exports.rows import Rows
 
@@ -33,11 +32,11 @@ def load_exports(schema: Schema, exported_at: datetime | None = None) -> State:
 
     for export in read_exports(schema, exported_at):
         if isinstance(export, Rows):
-            table, changes = state.tables[export.entity], _changes(schema, export)
-            state.load([changes])
-            table.exported = distinct(table.ids.find(changes.ids))
+            applied = state.apply(_changes(export))
+            state.tables[export.fields.entity].exported = applied.changed
+            state.apply_all(applied.follow_ups)
         elif isinstance(export, list):
-            state.load(_changes(schema, part) for part in export)
+            state.load(map(_changes, export))
         else:
             state.apply_all(noted(export))
     for entity, table in state.tables.items():
@@ -53,12 +52,12 @@ def deal_changes(
 ) -> Changes:
     """One more table of deals, a run for each row. `needed` names the features to read, which it
     must have: by default all, though it may lack those that closing a deal fills in."""
-    return _changes(schema, deal_rows(schema, path, exported_at, needed))
+    return _changes(deal_rows(schema, path, exported_at, needed))
 
 
 def frame_changes(schema: Schema, frame: Any, needed: Collection[str] | None = None) -> Changes:
     """The same, for a pandas DataFrame."""
-    return _changes(schema, frame_rows(schema, frame, needed))
+    return _changes(frame_rows(schema, frame, needed))
 
 
 def export_events(schema: Schema, exported_at: datetime | None = None) -> Iterator[Event]:
@@ -82,20 +81,19 @@ def file_events(
     return deal_rows(schema, path, exported_at, needed).events()
 
 
-def _changes(schema: Schema, rows: Rows) -> Changes:
-    fields = FieldIndex(schema, rows.entity)
-    columns = {
-        name: _held(column, fields.forms[fields.numbers[name]])
-        for name, column in rows.columns.items()
-    }
-    ids = Packed.of_strings(rows.ids.values).take(rows.ids.codes.astype(np.int64))
+def _changes(rows: Rows) -> Changes:
+    columns = {name: _held(column) for name, column in rows.columns.items()}
+    ids = _packed(rows.ids).take(rows.ids.codes.astype(np.int64))
     read_at = utc(rows.read_at).timestamp() if rows.read_at else None
-    return Changes.of_columns(fields, ids, rows.ops, rows.times, columns, read_at)
+    return Changes.of_columns(rows.fields, ids, rows.ops, rows.times, columns, read_at)
 
 
-def _held(column: Categorical, form: int) -> Floats | Codes:
-    values = [held(value, form) for value in column.values]
-    if form < STRING:
-        return np.array(values, float)[column.codes]
-    codes = np.where(column.where(bool), column.codes, -1).astype(np.int64)
-    return Codes(Packed.of_strings([value or "" for value in values]), codes)
+def _held(column: Typed) -> Floats | Codes:
+    if not isinstance(column, Column):
+        return column
+    return Codes(_packed(column), np.where(column.filled, column.codes, np.int64(-1)))
+
+
+def _packed(column: Column) -> Packed:
+    data, bounds = packed(column.texts)
+    return Packed(data.copy(), bounds)  # Numba would compile everything again for read-only bytes.
