@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,12 +17,12 @@ from tests.discovery.folder import deals, write
 def test_paths_work_from_the_configs_folder(here, capsys):
     write("deals.csv", deals())
     init([Path("deals.csv")], config=Path("conf/oppscore.toml"))
-    patterns = capsys.readouterr()
+    printed = capsys.readouterr()
     assert 'file = "../deals.csv"' in Path("conf/oppscore.toml").read_text()
     assert len(list(export_events(load_config(Path("conf/oppscore.toml"))))) == 200
-    assert "50 won, 50 lost, 100 open" in patterns.err
-    assert patterns.err.endswith("run `oppscore train --config conf/oppscore.toml`.\n")
-    assert patterns.out == ""
+    assert "50 won, 50 lost, 100 open" in printed.err
+    assert printed.err.endswith("run `oppscore train --config conf/oppscore.toml`.\n")
+    assert printed.out == ""
 
 
 def test_rows_marked_as_deleted_are_deletes(here):
@@ -28,6 +30,30 @@ def test_rows_marked_as_deleted_are_deletes(here):
     init([here])
     ops = [event.op for event in export_events(load_config(Path("oppscore.toml")))]
     assert (ops.index("delete"), ops.count("upsert")) == (3, 199)
+
+
+def test_the_summary_and_the_config_say_what_becomes_of_personal_data(here, capsys):
+    write("deals.csv", deals(email=lambda n, s, r: f"buyer{n}@example.com"))
+    init([here])
+    assert "email: personal data, which is never published or stored" in capsys.readouterr().err
+    assert '"personal data" is never published or stored' in Path("oppscore.toml").read_text()
+
+
+def test_a_bad_line_of_a_log_is_reported_at_once(here):
+    write("deals.csv", deals())
+    event = '{"entity":"opportunity","id":"D-1","op":"delete","time":"2026-01-05T00:00:00Z"}'
+    Path("events.jsonl").write_text(f"{event}\n{{}}\n")
+    with pytest.raises(UserError, match=r"Wrote oppscore\.toml, but .*events\.jsonl, line 2"):
+        init([here])
+
+
+def test_init_imports_neither_numba_nor_pandas(here):
+    write("deals.csv", deals())
+    code = (
+        "import pathlib, sys; from oppscore.cli.init import init; init([pathlib.Path()]);"
+        "print({'numba', 'pandas'} & sys.modules.keys())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
 def test_a_config_is_replaced_only_by_force(here):

@@ -67,6 +67,39 @@ def test_history_is_told_from_tasks_that_also_have_a_stage(here):
     assert schema.tables["call_log"].many
 
 
+def test_a_related_table_names_its_own_creation_time_and_not_the_deals(here):
+    def write_children(name, header):
+        write(name, [{"deal_id": f"D-{n // 2}", header: f"2026-01-1{n % 9}"} for n in range(80)])
+
+    write("deals.csv", deals(CreatedDate=lambda n, s, r: f"2026-01-0{n % 9 + 1}"))
+    write_children("tasks.csv", "CreatedDate")
+    write_children("deal_quotes.csv", "quote_created_at")
+    write_children("deal_notes.csv", "Deal Created Date")
+    schema, _ = init(here)
+    assert {entity: table.created for entity, table in schema.tables.items()} == {
+        "opportunity": None,
+        "task": "CreatedDate",
+        "deal_quote": "quote_created_at",
+        "deal_note": None,
+    }
+
+
+def test_the_names_of_people_are_personal_data_and_other_names_are_not(here):
+    rows = [{"deal_id": f"D-{n}", "Name": f"A{n} B", "Company": f"C{n} D"} for n in range(40)]
+    write("deals.csv", deals(Name=lambda n, s, r: f"Deal {n}", account_id=lambda n, s, r: n % 40))
+    write("accounts.csv", [{"account_id": n, "Name": f"Firm {n}"} for n in range(40)])
+    write("leads.csv", rows)
+    write("contacts.csv", rows)
+    tables = init(here)[0].tables
+    assert {entity: table.fields["Name"].exclude for entity, table in tables.items()} == {
+        "opportunity": "a name",
+        "account": "a name",
+        "lead": "personal data",
+        "contact": "personal data",
+    }
+    assert tables["lead"].fields["Company"].exclude == "a name"
+
+
 def test_each_sheet_of_a_workbook_is_a_table(here):
     book = openpyxl.Workbook()
     accounts = [{"account_id": f"A{n}", "size": n} for n in range(40)]

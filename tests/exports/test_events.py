@@ -6,8 +6,17 @@ import pytest
 from oppscore.base import UserError
 from oppscore.crm.events import UNDATED
 from oppscore.crm.intake import Intake
+from oppscore.crm.schema import PERSONAL
+from oppscore.crm.state import State
+from oppscore.crm.values import DAY
 from oppscore.exports.lines import line_events
-from oppscore.exports.tables import export_events, file_events, frame_changes
+from oppscore.exports.tables import (
+    deal_changes,
+    export_events,
+    file_events,
+    frame_changes,
+    load_exports,
+)
 from tests.exports.deals import CLEAN, EXPECTED, FIELDS, save, schema
 
 EVENT = '{"entity":"opportunity","id":"D-1","op":"patch","time":"2026-01-05T00:00:00Z","fields":%s}'
@@ -119,6 +128,81 @@ def test_a_file_of_events_is_history_too(tmp_path):
     crm = with_history(tmp_path, "\ufeff" + EVENT % '{"amount":"5"}' + "\n\n", "events.jsonl")
     patch, upsert, *_ = export_events(crm)
     assert (patch.fields, upsert.time) == ({"Amount": 5}, day(5))
+
+
+def test_personal_data_is_never_read_from_a_table_or_its_history(tmp_path):
+    states = save(tmp_path, "Deal,At,Stage,Region\nD-1,2026-01-02,Early,Bern\n", "states.csv")
+    edits = save(tmp_path, "Deal,At,Field,New\nD-1,2026-01-03,Region,Basel\n", "edits.csv")
+    keys = {"deal": "Deal", "time": "At"}
+    history = [keys | {"file": states}, keys | {"file": edits, "field": "Field", "new": "New"}]
+    deals = save(tmp_path, CLEAN)
+    fields = {"Region": {"type": "text", "exclude": PERSONAL}}
+    crm = schema(fields, {"file": deals}, history=history)
+    events = [*export_events(crm), *file_events(crm, deals), *deal_changes(crm, deals).events()]
+    assert len(events) == 10
+    assert {name for event in events for name in event.fields} == FIELDS.keys() - {"Region"}
+
+
+def test_a_deleted_row_has_no_fields(tmp_path):
+    path = save(tmp_path, CLEAN.replace("Zürich", "TRUE"))
+    crm = schema(table={"file": path, "deleted": "Region"})
+    for first, second, _ in export_events(crm), deal_changes(crm, path).events():
+        assert (first.op, first.fields, second.op) == ("delete", None, "upsert")
+
+
+def test_more_deals_are_a_run_for_each_row_in_the_files_order(tmp_path):
+    path = save(tmp_path, CLEAN + "D-1,Won,22700.5,2026-01-31,Zürich\n")
+    changes = deal_changes(schema(), path, day(9))
+    assert changes.ids.to_strings() == ["D-1", "D-2", "D-3", "D-1"]
+    assert {(event.time, event.read_at) for event in changes.events()} == {(day(9), day(9))}
+
+
+def test_a_file_with_a_header_alone_loads_as_no_rows(tmp_path):
+    crm = schema(table={"file": save(tmp_path, CLEAN.splitlines()[0])})
+    assert (len(load_exports(crm).deals), list(export_events(crm))) == (0, [])
+
+
+@pytest.mark.parametrize("exported_at", [None, day(20)])
+def test_exports_load_as_their_events_would(tmp_path, exported_at):
+    states = "Deal,At,Stage\nD-1,2026-02-09,Late\nD-9,2026-01-03,Early\nD-1,2026-01-02,Early\n"
+    edits = "Deal,At,Field,Old,New\nD-1,2026-02-09,Amount,5,7\nD-2,2026-02-11,Region,b;a,\n"
+    keys = {"deal": "Deal", "time": "At"}
+    history = [
+        keys | {"file": save(tmp_path, states, "states.csv")},
+        keys
+        | {"file": save(tmp_path, edits, "e.csv"), "field": "Field", "old": "Old", "new": "New"},
+        {"file": save(tmp_path, EVENT % '{"Amount":6}', "events.jsonl")},
+    ]
+    crm = schema(
+        {"Region": {"type": "list"}},
+        {"file": save(tmp_path, CLEAN)},
+        history=history,
+        roles={"created": "CloseDate", "stage": "Stage", "amount": "Amount"},
+    )
+    applied = State(crm)
+    applied.apply_all(export_events(crm, exported_at))
+
+    def past(deals):
+        rows = deals.find(["D-1", "D-2", "D-3", "D-9"])
+        reads = [deals.read(rows, FIELDS, day(1).timestamp() + n * DAY) for n in range(45)]
+        return [[read.status.tolist(), *(read.column(n).cells() for n in FIELDS)] for read in reads]
+
+    assert past(load_exports(crm, exported_at).deals) == past(applied.deals)
+
+
+def test_a_row_counts_as_exported_unless_a_log_names_it(tmp_path):
+    history = [
+        {"file": save(tmp_path, EVENT % "{}", "events.jsonl")},
+        {
+            "file": save(tmp_path, "Deal,At,Stage\nD-2,2026-01-02,A\nD-9,2026-01-02,A\n", "h.csv"),
+            "deal": "Deal",
+            "time": "At",
+        },
+    ]
+    crm = schema(table={"file": save(tmp_path, CLEAN)}, tables={"lead": {}}, history=history)
+    state = load_exports(crm)
+    assert state.deals.ids_of(state.deals.exported) == ["D-2", "D-3"]
+    assert len(state.tables["lead"].exported) == 0
 
 
 def test_a_bad_line_is_named(tmp_path):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from oppscore.crm.schema import DEAL
 from oppscore.discovery import vocabulary as patterns
-from oppscore.discovery.draft import DraftField, DraftTable
+from oppscore.discovery.draft import DraftField, DraftTable, words
 from oppscore.discovery.exclusions import NAMED_ROWS, Evidence
 from oppscore.discovery.links import Link
 from oppscore.discovery.outcome import OutcomeMapping
@@ -73,7 +73,7 @@ def describe_fields(tables: Sequence[DraftTable], roles: dict[str, DraftField]) 
 
 def _created(table: DraftTable) -> DraftField | None:
     """Once it is named, every command reads it, so one that was passed over must be readable."""
-    field = table.find(patterns.ROW_CREATED, "date")
+    field = table.find(patterns.row_created(words(table.entity)), "date")
     return field if field and field.variety and not (field.error and field.exclude) else None
 
 

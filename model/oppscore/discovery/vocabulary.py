@@ -13,9 +13,19 @@ def having(*phrases: str) -> re.Pattern[str]:
     return re.compile(rf"\b(?:{'|'.join(phrases).replace(' ', ' ?')})\b")
 
 
+def row_created(table: str) -> re.Pattern[str]:
+    """When a row of this table was made: `Created On`, or `task_created_at` among tasks. The
+    deal's own creation, repeated beside a row, says nothing of when the row was added."""
+    own = [word for word in table.split() if not re.fullmatch(_DEAL, word)]
+    prefix = f"(?:(?:{'|'.join([*own, 'hs', 'record', 'property', 'properties'])}) )*"
+    return whole(
+        f"{prefix}(?:created?|creation|added|inserted) {_WHEN}",
+        f"{prefix}(?:date (?:time )?)?(?:created|added|opened)",
+    )
+
+
 _DEAL = "opportunity|oppty|opp|deal|potential"
 _OF_DEAL = f"(?:(?:{_DEAL}|sales) ){{0,2}}"
-_OF_ROW = "(?:hs|record|account|company|lead|contact|task|activity|case)"
 _WHEN = "(?:date time|date|time|on|at|timestamp|dt)"
 
 # Tables. The first that fits names the entity.
@@ -85,11 +95,6 @@ AMOUNT = whole(
 CREATED = whole(
     f"{_OF_DEAL}(?:created?|creation|open(?:ed)?|engaged?|add(?:ed)?) {_WHEN}",
     f"{_OF_DEAL}(?:date )?(?:created|opened)",
-)
-# Of a related row. The deal's own creation, repeated beside it, says nothing of when it was added.
-ROW_CREATED = whole(
-    f"(?:{_OF_ROW} )?(?:created?|creation|added|inserted) {_WHEN}",
-    "(?:date (?:time )?)?(?:created|added|opened)",
 )
 CLOSE_DATE = whole(
     f"{_OF_DEAL}(?:(?:expected|est|estimated|target|planned) )?clos(?:e|ing)(?: {_WHEN})?"
