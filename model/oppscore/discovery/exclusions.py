@@ -177,4 +177,4 @@ def _follows(field: DraftField, stage: DraftField) -> bool:
     if not 1 < field.variety <= stages <= len(stage.filled) / ENOUGH:
         return False
     pairs = field.cells.codes.astype(np.int64) * stages + stage.cells.codes
-    return len(np.unique(pairs)) == stages
+    return len(set(pairs.tolist())) == stages

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from itertools import filterfalse, islice
 
 import numpy as np
 
@@ -57,7 +58,10 @@ def _is_date(cell: str) -> bool:
 
 def _holds(field: DraftField, test: Callable[[str], object]) -> bool:
     """A stray cell among many good ones is a fault to report, not a sign of another type."""
-    fitting = share(field, test)
+    size = len(field.sample)
+    # Most columns fail most tests, so stop as soon as that is clear.
+    misses = len(list(islice(filterfalse(test, field.sample), size * 3 // 10 + 2)))
+    fitting = (size - misses) / size
     if fitting == 1 or fitting < 0.7:
         return fitting == 1
     if field.variety > SAMPLE:

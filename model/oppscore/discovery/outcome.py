@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from oppscore.base import UserError
 from oppscore.crm.categorical import Categorical
 from oppscore.crm.schema import Outcome
 from oppscore.crm.values import YES, casefold
 from oppscore.discovery import vocabulary as patterns
 from oppscore.discovery.crms import Crm
-from oppscore.discovery.draft import DraftField, DraftTable, words
+from oppscore.discovery.draft import DraftField, DraftTable, tally, words
 from oppscore.exports.columns import Mask
 from oppscore.exports.labels import read_labels
 from oppscore.exports.sheet import slug
@@ -94,8 +92,7 @@ def _labels(field: DraftField) -> Categorical:
 
 
 def _choices(field: DraftField, rows: Mask | slice = slice(None)) -> list[str]:
-    labels = _labels(field)
-    return sorted({labels.values[code] for code in np.unique(labels.codes[rows])} - {None})
+    return sorted(tally(_labels(field), rows))
 
 
 def _verdict(field: DraftField, won: Sequence[str], lost: Sequence[str]) -> OutcomeMapping | None:

@@ -1,1 +1,1 @@
-"""Export files, as people save them, read into events."""
+"""Export files, as people save them, read into a state or into events."""

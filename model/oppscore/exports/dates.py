@@ -163,4 +163,4 @@ def iso_dates(seconds: Floats) -> list[str | None]:
     for unit, own in ("D", days), ("s", whole & ~days), ("us", seconds % 1 > 0):
         moments = np.rint(seconds[own] * 1e6).astype("datetime64[us]").astype(f"datetime64[{unit}]")
         spelt[own] = np.datetime_as_string(moments, timezone="UTC")
-    return list(spelt)
+    return list(spelt.tolist())

@@ -13,7 +13,14 @@ from pyarrow import csv as arrow_csv
 from oppscore.base import UserError
 from oppscore.crm.categorical import Indices
 from oppscore.exports.columns import TEXT, Column, Mask, among
-from oppscore.exports.layout import FOOTER_ROWS, Layout, Row, find_layout, footer_length
+from oppscore.exports.layout import (
+    FOOTER_ROWS,
+    HEAD_CHARACTERS,
+    Layout,
+    Row,
+    find_layout,
+    footer_length,
+)
 from oppscore.exports.sheet import Sheet, tidy, tidy_column
 
 MAX_COLUMNS = 5_000
@@ -25,12 +32,15 @@ class NoTableError(UserError):
     """A file or a worksheet has no header."""
 
 
-def text_sheet(source: str, text: str, expected: Collection[str] = ()) -> Sheet:
-    layout = _layout(source, text, expected, ",;\t|")
+def text_sheet(source: str, utf8: bytes, expected: Collection[str] = ()) -> Sheet:
+    # Only the head is decoded, and the rest is not copied: a file can be large.
+    head = utf8[: 4 * HEAD_CHARACTERS].decode(errors="ignore")
+    layout = _layout(source, head, expected, ",;\t|")
+    body = memoryview(utf8)[len(head[: layout.start].encode()) :]
     if not layout.spaced:
-        return _sheet(source, text[layout.start :].encode(), layout)
+        return _sheet(source, body, layout)
     # Arrow would not see the quotes that follow such a space.
-    lines = io.StringIO(text[layout.start :], newline="")
+    lines = io.StringIO(str(body, "utf-8"), newline="")
     rows = csv.reader(lines, delimiter=layout.separator, skipinitialspace=True)
     return _sheet(source, _joined(rows, layout.separator).encode(), layout)
 
@@ -57,7 +67,7 @@ def _layout(source: str, text: str, expected: Collection[str], separators: str) 
     return layout
 
 
-def _sheet(source: str, body: bytes, layout: Layout) -> Sheet:
+def _sheet(source: str, body: bytes | memoryview, layout: Layout) -> Sheet:
     columns, ragged = _parse(source, body, layout)
     first = layout.header_row + 1
     last = layout.header_row + len(columns[0].codes) + len(ragged)
@@ -82,7 +92,9 @@ def _sheet(source: str, body: bytes, layout: Layout) -> Sheet:
     return Sheet.of(source, layout.headers, named, rows, layout.separator)
 
 
-def _parse(source: str, body: bytes, layout: Layout) -> tuple[list[Column], dict[int, Row]]:
+def _parse(
+    source: str, body: bytes | memoryview, layout: Layout
+) -> tuple[list[Column], dict[int, Row]]:
     """The rows of the usual width as columns, and the others by their number."""
     ragged: dict[int, Row] = {}
 
@@ -128,10 +140,10 @@ def _blank(columns: list[Column]) -> Mask:
     return blank
 
 
-def _check_quotes(source: str, body: bytes, tail: list[Row], last: int) -> None:
+def _check_quotes(source: str, body: bytes | memoryview, tail: list[Row], last: int) -> None:
     """A quote that is never closed swallows every row after it."""
     cell = tail[-1][-1] if tail and tail[-1] else ""
-    if ("\n" in cell or "\r" in cell) and b'"' not in body[-len(cell) // 2 :]:
+    if ("\n" in cell or "\r" in cell) and b'"' not in bytes(body[-len(cell) // 2 :]):
         raise UserError(f'{source}, row {last}: a cell opens a quote (") that is never closed.')
 
 

@@ -21,7 +21,7 @@ from oppscore.exports.typed import arrow_column, object_column, spell
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_HTML = re.compile(r"\s*<(?:!doctype|html|head|meta|table)", re.IGNORECASE)
+_HTML = re.compile(rb"\s*<(?:!doctype|html|head|meta|table)", re.IGNORECASE)
 
 
 def open_sheet(path: Path, dialect: Dialect, expected: Collection[str] = ()) -> Sheet:
@@ -33,12 +33,12 @@ def open_sheet(path: Path, dialect: Dialect, expected: Collection[str] = ()) -> 
         return _parquet(path, data)
     if data.startswith(_WORKBOOKS):
         return _worksheet(path, dialect.sheet, expected)
-    text = _decoded(path, data, dialect.encoding)
-    del data
+    if dialect.encoding or not data.isascii():
+        data = _decoded(path, data, dialect.encoding).encode()
     try:
-        if _HTML.match(text):
-            return grid_sheet(str(path), _HtmlRows(text).rows, expected)
-        return text_sheet(str(path), text, expected)
+        if _HTML.match(data):
+            return grid_sheet(str(path), _HtmlRows(data.decode()).rows, expected)
+        return text_sheet(str(path), data, expected)
     except csv.Error as error:
         raise UserError(f"{path} is not a table: {error}.") from None
 

@@ -35,12 +35,13 @@ class Rows:
 
     def events(self) -> Iterator[Event]:
         names, build = list(self.columns), Event.__pydantic_validator__.validate_python
-        event = {"entity": self.fields.entity, "read_at": self.read_at}
+        event: dict[str, Any] = {"entity": self.fields.entity, "read_at": self.read_at}
         columns = map(self._values, names)
         rows = _row_by_row([*columns, Categorical(self.ids.values, self.ids.codes)])
         times = map(datetime.fromtimestamp, self.times, repeat(UTC))
         for op, time, row in zip(self.ops.tolist(), times, rows, strict=True):
-            built = build({**event, "op": _OP_NAMES[op], "id": row[-1], "time": time})
+            event["op"], event["id"], event["time"] = _OP_NAMES[op], row[-1], time
+            built = build(event)
             if op != DELETE:
                 built.__dict__["fields"] = dict(zip(names, row, strict=False))
             yield built
