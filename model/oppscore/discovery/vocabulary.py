@@ -13,6 +13,17 @@ def having(*phrases: str) -> re.Pattern[str]:
     return re.compile(rf"\b(?:{'|'.join(phrases).replace(' ', ' ?')})\b")
 
 
+def row_created(table: str) -> re.Pattern[str]:
+    """When a row of this table was made: `Created On`, or `task_created_at` among tasks. The
+    deal's own creation, repeated beside a row, says nothing of when the row was added."""
+    own = [word for word in table.split() if not re.fullmatch(_DEAL, word)]
+    prefix = f"(?:(?:{'|'.join([*own, 'hs', 'record', 'property', 'properties'])}) )*"
+    return whole(
+        f"{prefix}(?:created?|creation|added|inserted) {_WHEN}",
+        f"{prefix}(?:date (?:time )?)?(?:created|added|opened)",
+    )
+
+
 _DEAL = "opportunity|oppty|opp|deal|potential"
 _OF_DEAL = f"(?:(?:{_DEAL}|sales) ){{0,2}}"
 _WHEN = "(?:date time|date|time|on|at|timestamp|dt)"
@@ -110,6 +121,8 @@ CONTACT = having(
     "e mail", "(?:tele|mobile )?phone", "mobile", "fax", "address", "contact", "website", "url",
     "linked in", "champion", "assistant",
 )  # fmt: skip
+PEOPLE = re.compile(r"^lead$|\b(?:contact|people|person)\b(?! (?:type|source|category|method))")
+PERSON_NAME = whole("(?:lead |contact |person )?(?:first |last |full |fore)?name")
 ANY_NAME = re.compile(r"name$|^company$")
 AUDIT = having(
     "(?:created|modified|updated) by(?: id)?", "is deleted", "last (?:viewed|referenced)",
