@@ -119,6 +119,9 @@ class Broker:
         _run("keytool", "-exportcert", "-rfc", "-file", self.certificate, *key)
         modules = "org.apache.kafka.common.security"
         return {
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "allow.everyone.if.no.acl.found": "true",
+            "super.users": "User:ANONYMOUS",  # Whoever uses the plain listener.
             "ssl.keystore.location": keystore,
             "ssl.keystore.password": PASSWORD,
             "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",

@@ -1,3 +1,5 @@
+from contextlib import ExitStack, closing
+
 import pytest
 
 from oppscore.transport.cluster import Cluster
@@ -13,3 +15,9 @@ def client(request):
 def cluster(kafka_settings, client):
     with Cluster(kafka_settings.model_copy(update={"client": client})) as connected:
         yield connected
+
+
+@pytest.fixture
+def opened():
+    with ExitStack() as stack:
+        yield lambda client: stack.enter_context(closing(client))

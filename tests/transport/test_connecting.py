@@ -1,7 +1,5 @@
 """TLS, SASL, and what a user is told when a connection fails."""
 
-import uuid
-
 import pytest
 from pydantic import ValidationError
 
@@ -12,16 +10,7 @@ from oppscore.transport.settings import KafkaSettings
 from tests import broker
 from tests.broker_fixtures import require_jars
 from tests.service import harness
-
-
-def secure(own_broker, **changes):
-    login = {"sasl": "PLAIN", "username": broker.USER, "password": broker.PASSWORD}
-    return KafkaSettings(
-        bootstrap_servers=own_broker.secure_address,
-        prefix=f"t{uuid.uuid4().hex[:8]}",
-        partitions=1,
-        **login | {"ca_file": own_broker.certificate} | changes,
-    )
+from tests.transport.clients import secure
 
 
 @pytest.mark.broker

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from contextlib import ExitStack, closing
+from contextlib import closing, suppress
 
 import confluent_kafka
 import pytest
@@ -16,26 +16,9 @@ from oppscore.transport.state import load_store
 from oppscore.transport.topics import Topic
 from tests import shop
 from tests.service.harness import CLIENTS, deals, eventually, send
+from tests.transport.clients import join, write
 
 pytestmark = pytest.mark.broker
-
-
-@pytest.fixture
-def opened():
-    with ExitStack() as stack:
-        yield lambda client: stack.enter_context(closing(client))
-
-
-def join(cluster, opened):
-    cluster.prepare()
-    member = opened(cluster.member([cluster.topics.changes.name]))
-    return member, eventually(lambda: member.poll(0.05))
-
-
-def write(writer, topic, *records):
-    writer.begin()
-    writer.send(topic.name, records, dict.fromkeys((key for key, _ in records), 0))
-    writer.flush()
 
 
 def test_published_events_arrive_in_order_on_javas_partitions(cluster):
@@ -129,6 +112,20 @@ def test_a_refused_message_fails_the_flush_and_the_commit(cluster, opened):
     writer, at = opened(cluster.transactions(small.name)), min(assignment.partitions)
     writer.begin()
     writer.send(small.name, [("key", b"x" * 1_100_000)], {"key": 0})
+    with pytest.raises(UserError):
+        writer.commit({at: 7}, assignment)
+    assert member.committed([at]) == {}
+
+
+def test_one_refused_message_among_many_batches_fails_the_commit(cluster, opened):
+    small = Topic(f"{cluster.settings.prefix}.small", {"max.message.bytes": 1_000_000})
+    cluster.admin.create([small], 2)
+    member, assignment = join(cluster, opened)
+    writer, at = opened(cluster.transactions(small.name)), min(assignment.partitions)
+    records = [("large", b"x" * 1_100_000), *[("fine", b"x" * 100_000)] * 20]
+    writer.begin()
+    with suppress(UserError):  # It may show this early.
+        writer.send(small.name, records, {"large": 0, "fine": 1})
     with pytest.raises(UserError):
         writer.commit({at: 7}, assignment)
     assert member.committed([at]) == {}

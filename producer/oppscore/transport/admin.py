@@ -1,6 +1,5 @@
 """Topics and offsets. These calls are rare, so kafka-python makes them for either client."""
 
-import logging
 import time
 from collections.abc import Callable, Collection
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import kafka
 from kafka import errors
 from kafka.admin import ConfigResource, ConfigResourceType, OffsetSpec
+from kafka.protocol.api_key import ApiKey
 from kafka.structs import TopicPartition
 
 from oppscore.base import UserError
@@ -16,6 +16,7 @@ from oppscore.transport.kafka_python import connection, translated
 from oppscore.transport.refusals import NEEDS_TRANSACTIONS
 from oppscore.transport.settings import KafkaSettings
 from oppscore.transport.topics import Topic, TopicDescription
+from oppscore.transport.workarounds import connection_complaints
 
 
 class Admin:
@@ -103,37 +104,19 @@ class Admin:
         self._client.close()
 
 
-class _Complaints(logging.Handler):
-    """kafka-python only logs why it cannot connect, and retries even a wrong password."""
-
-    last = "no answer"
-
-    def emit(self, record: logging.LogRecord) -> None:
-        for cause in record.args or ():
-            if isinstance(
-                cause, errors.SaslAuthenticationFailedError | errors.UnsupportedSaslMechanismError
-            ):
-                raise cause
-            if isinstance(cause, errors.KafkaConnectionError):
-                self.last = " ".join(map(str, cause.args))
-
-
 def _connect(settings: KafkaSettings) -> Any:
-    log, complaint = logging.getLogger("kafka.net.manager"), _Complaints()
-    log.addHandler(complaint)
     try:
-        with translated("connect"):
+        with translated("connect"), connection_complaints() as complaints:
             client = kafka.KafkaAdminClient(**connection(settings))
     except OutageError:
         # A refused login may show as no more than a closed socket.
         raise OutageError(
             f"Kafka does not answer at {settings.bootstrap_servers} over {settings.protocol} "
-            f"({complaint.last}). Check that it runs, and check --bootstrap-servers, "
+            f"({complaints.last}). Check that it runs, and check --bootstrap-servers, "
             + ("kafka.username and OPPSCORE_KAFKA__PASSWORD." if settings.sasl else "TLS and SASL.")
         ) from None
-    finally:
-        log.removeHandler(complaint)
-    if client._manager.broker_version < (2, 5):  # Older ones cannot fence by generation.
+    _, newest = client.api_versions().get(ApiKey.TxnOffsetCommit, (0, 0))
+    if newest < 3:  # Before Kafka 2.5, a commit does not say which generation it is from.
         client.close()
         raise UserError(f"The broker is too old. {NEEDS_TRANSACTIONS}")
     return client

@@ -1,9 +1,11 @@
 """The default client: kafka-python."""
 
+import time
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
-from operator import itemgetter
+from operator import attrgetter
 from typing import Any
 
 import kafka
@@ -12,8 +14,9 @@ from kafka.coordinator.assignors.range import RangePartitionAssignor
 from kafka.structs import OffsetAndMetadata, TopicPartition
 
 from oppscore.base import UserError
-from oppscore.transport.batches import confirm, enqueue
+from oppscore.transport import workarounds
 from oppscore.transport.client import (
+    BATCH_BYTES,
     MAX_WRITE_BYTES,
     REBALANCE_SECONDS,
     Assignment,
@@ -23,12 +26,12 @@ from oppscore.transport.client import (
     Partition,
     RecordBatch,
 )
-from oppscore.transport.deadlines import commit_within, in_background
-from oppscore.transport.fetches import CommittedRecords, Fetched, headers
+from oppscore.transport.deadlines import commit_within
 from oppscore.transport.refusals import failure
 from oppscore.transport.settings import KafkaSettings
 
-_key, _value = itemgetter(1), itemgetter(2)
+_key, _value = attrgetter("key"), attrgetter("value")
+_RECORD_OVERHEAD = 32  # Bytes, at most, that a batch adds to a key and its value.
 
 
 def connection(settings: KafkaSettings) -> dict[str, Any]:
@@ -73,7 +76,7 @@ def _consumer(settings: KafkaSettings, **options: Any) -> Any:
 class Reader:
     def __init__(self, settings: KafkaSettings) -> None:
         self._consumer = _consumer(settings, fetch_max_bytes=4 << 20, fetch_max_wait_ms=250)
-        self._consumer._fetcher.PartitionRecords = CommittedRecords
+        workarounds.read_any_batch(self._consumer)
         self._positions: Offsets = {}
 
     def assign(self, starts: Offsets) -> None:
@@ -86,7 +89,7 @@ class Reader:
         with translated("read"):
             fetched = self._consumer.poll(seconds * 1000, limit)
         for partition, records in fetched.items():
-            self._positions[partition] = records[-1][0] + 1
+            self._positions[partition] = records[-1].offset + 1
         return list(map(_batch, fetched, fetched.values()))
 
     def positions(self) -> Offsets:
@@ -101,10 +104,11 @@ class Reader:
         self._consumer.close(timeout_ms=1000)
 
 
-def _batch(at: Partition, records: list[Fetched]) -> RecordBatch:
+def _batch(at: Partition, records: list[Any]) -> RecordBatch:
     def message(index: int) -> Message:
-        offset, key, value, time, packed = records[index]
-        return Message(*at, offset, key, value, list(headers(packed)), time / 1000)
+        it = records[index]
+        headers = [(name, value or b"") for name, value in it.headers]
+        return Message(*at, it.offset, it.key, it.value, headers, (it.timestamp or 0) / 1000)
 
     return RecordBatch(*at, list(map(_value, records)), lambda: list(map(_key, records)), message)
 
@@ -133,19 +137,13 @@ class Member(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
         """`poll` has already stopped returning the assignment."""
 
     def poll(self, seconds: float) -> Assignment | None:
-        # The consumer's own poll() discards a join that ends between two calls and starts another,
-        # which can go on for minutes. So its coordinator is driven directly, a join at a time.
-        coordinator = self._consumer._coordinator
         with translated("join the consumer group"):
-            if not self._joining and coordinator.need_rejoin():
-                self._assignment = None
-                self._joining = in_background(coordinator.ensure_active_group)
+            self._joining = self._joining or workarounds.rejoin(self._consumer)
             if self._joining:
                 if not wait([self._joining], seconds).done:
                     return None
                 self._joining.result()
                 self._joining = None
-            coordinator.poll_heartbeat()
         return self._assignment
 
     def committed(self, partitions: Collection[Partition]) -> Offsets | None:
@@ -169,6 +167,7 @@ class Writer:
     def __init__(self, settings: KafkaSettings, transactional_id: str | None = None) -> None:
         self._seconds = settings.timeout_seconds
         self._sent: list[Any] = []
+        self._queued_bytes = defaultdict[Partition, int](int)
         with translated("connect"):
             self._producer = kafka.KafkaProducer(
                 **connection(settings),
@@ -176,6 +175,8 @@ class Writer:
                 transactional_id=transactional_id,
                 transaction_timeout_ms=int(settings.transaction_seconds * 1000),
                 compression_type=settings.compression,
+                batch_size=BATCH_BYTES,
+                linger_ms=1000,  # Batches go when flushed.
                 max_request_size=MAX_WRITE_BYTES,
                 delivery_timeout_ms=int(self._seconds * 2000) + 1000,
                 max_block_ms=self._seconds * 1000,
@@ -192,13 +193,27 @@ class Writer:
                 raise
 
     def send(self, topic: str, records: Iterable[Keyed], places: Mapping[str, int]) -> None:
+        send, queued, now = self._producer.send, self._queued_bytes, int(time.time() * 1000)
         with translated(f"write to {topic}"):
-            self._sent += enqueue(self._producer, topic, records, places)
+            for id, value in records:
+                key, at = id.encode(), (topic, number := places[id])
+                size = len(key) + len(value or b"") + _RECORD_OVERHEAD
+                # While a full batch waits, each send wakes the producer's thread: half as much CPU
+                # again. Flushing first also bounds the memory, which the producer does not.
+                if queued[at] + size > BATCH_BYTES:
+                    self.flush()
+                queued[at] += size
+                self._sent.append(send(topic, value, key, None, number, now))
 
     def flush(self) -> None:
-        sent, self._sent = self._sent, []
         with translated("write"):
-            confirm(self._producer, sent, self._seconds)
+            self._producer.flush(self._seconds)
+            # Neither that nor a commit says anything of a record that was given up on.
+            for delivery in self._sent:
+                if not delivery.succeeded():
+                    delivery.get(0)
+        self._sent.clear()
+        self._queued_bytes.clear()
 
     def begin(self) -> None:
         with translated("begin a transaction"):
@@ -215,8 +230,4 @@ class Writer:
             commit_within(self._seconds, finish)
 
     def close(self) -> None:
-        try:
-            self._producer.close(timeout=0)
-        except errors.KafkaTimeoutError:
-            # close() gives up at an undelivered record, and would leave its thread retrying.
-            self._producer._sender.force_close()
+        workarounds.close_now(self._producer)
