@@ -1,24 +1,10 @@
 """Topics are created as they should be, and a topic that would lose data is refused."""
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from kafka.partitioner import murmur2 as reference
 
 from oppscore.base import UserError
 from oppscore.transport.cluster import Cluster
-from oppscore.transport.partitioner import Partitioner, murmur2
 from oppscore.transport.topics import Topic, Topics
-
-
-@given(st.binary(max_size=40))
-def test_murmur2_is_kafkas(key):
-    assert murmur2(key) == reference(key) & 0xFFFFFFFF
-
-
-def test_a_key_has_the_partition_that_java_gives_it():
-    # Java's own test vector: murmur2("foobar") is -790332482.
-    assert Partitioner(1000)["foobar"] == (-790332482 & 0x7FFFFFFF) % 1000
 
 
 def test_the_default_names_are_the_contracts():

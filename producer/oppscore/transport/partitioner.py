@@ -1,34 +1,30 @@
 """Which partition a key belongs to, as Java's client, kafka-python and Kafka Connect compute it."""
 
-from struct import unpack_from
+from kafka.partitioner import murmur2
 
-_MIX, _BITS = 0x5BD1E995, 0xFFFFFFFF
-_MAX_REMEMBERED = 3_000_000
-
-
-def murmur2(key: bytes) -> int:
-    words, tail = divmod(len(key), 4)
-    state = 0x9747B28C ^ len(key)
-    for word in unpack_from(f"<{words}I", key):
-        word = word * _MIX & _BITS
-        state = (state * _MIX ^ (word ^ word >> 24) * _MIX) & _BITS
-    if tail:
-        state = (state ^ int.from_bytes(key[-tail:], "little")) * _MIX & _BITS
-    state = (state ^ state >> 13) * _MIX & _BITS
-    return state ^ state >> 15
+GENERATION_KEYS = 150_000
 
 
 class Partitioner(dict[str, int]):
-    """Each key's partition. Hashing costs twenty lookups, so answers are remembered."""
+    """Each key's partition. Hashing is slow, so two generations of answers are remembered.
+
+    A key in use moves to the new generation, and the others are forgotten with the old one.
+    """
 
     def __init__(self, partitions: int) -> None:
         self.partitions = partitions
+        self._older: dict[str, int] = {}
 
     def __missing__(self, key: str) -> int:
-        if len(self) >= _MAX_REMEMBERED:
-            self.clear()
-        place = self[key] = self.compute(key)
+        place = self[key] = self._older[key] if key in self._older else self.compute(key)
         return place
 
+    def __setitem__(self, key: str, place: int) -> None:
+        if len(self) >= GENERATION_KEYS:
+            self._older = dict(self)
+            self.clear()
+        super().__setitem__(key, place)
+
     def compute(self, key: str) -> int:
-        return (murmur2(key.encode()) & 0x7FFFFFFF) % self.partitions
+        hashed: int = murmur2(key.encode())
+        return (hashed & 0x7FFFFFFF) % self.partitions
