@@ -43,9 +43,8 @@ class _Batches:
 
 class _Batch(DefaultRecordBatch):  # type: ignore[misc]
     __slots__ = ()
-    _buffer: bytearray
 
-    def _read_msg(self) -> Any:
+    def _read_msg(self: Any) -> Any:
         try:
             return DefaultRecordBatch._read_msg(self)
         except UnicodeDecodeError:
