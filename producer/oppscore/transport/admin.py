@@ -39,13 +39,24 @@ class Admin:
             return {name: self._description(name, count) for name, count in counts.items()}
 
     def _description(self, name: str, partitions: int) -> TopicDescription:
-        wanted = ["cleanup.policy", "max.message.bytes"]
-        resource = ConfigResource(ConfigResourceType.TOPIC, name, wanted)
-        found = self._client.describe_configs([resource], config_filter="all")["topic"][name]
-        if not all(option in found for option in wanted):
-            raise OutageError(f"Kafka did not describe {name}. Is DescribeConfigs granted on it?")
-        policy, max_bytes = (found[option]["value"] for option in wanted)
+        policy, max_bytes = self.options(name, "cleanup.policy", "max.message.bytes")
         return TopicDescription(partitions, policy, int(max_bytes))
+
+    def options(self, topic: str, *wanted: str) -> list[str]:
+        resource = ConfigResource(ConfigResourceType.TOPIC, topic, list(wanted))
+        with translated("describe its topics"):
+            found = self._client.describe_configs([resource], config_filter="all")["topic"][topic]
+        if not all(option in found for option in wanted):
+            raise OutageError(f"Kafka did not describe {topic}. Is DescribeConfigs granted on it?")
+        return [found[option]["value"] for option in wanted]
+
+    def alter(self, topic: str, option: str, value: int) -> None:
+        """The topic's other options stay as they are."""
+        resource = ConfigResource(ConfigResourceType.TOPIC, topic, {option: str(value)})
+        with translated(f"set {option} on {topic}"):
+            answers = self._client.alter_configs([resource], raise_on_unknown=False)
+        if (answer := answers["topic"][topic]) != "OK":
+            raise UserError(f"Kafka refused to set {option} on {topic}: {answer.rstrip('. ')}.")
 
     def create(self, topics: Collection[Topic], partitions: int) -> None:
         """A topic that another process has just created is left as it is."""

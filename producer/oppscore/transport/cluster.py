@@ -1,5 +1,6 @@
 """The way in to Kafka: oppscore's topics on one cluster, through the client that is configured."""
 
+import logging
 import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, closing
@@ -26,6 +27,8 @@ from oppscore.transport.partitioner import Partitioner
 from oppscore.transport.refusals import NEEDS_TRANSACTIONS
 from oppscore.transport.settings import KafkaSettings
 from oppscore.transport.topics import Topic, TopicDescription, Topics
+
+log = logging.getLogger(__name__)
 
 MAX_POLL = 10_000
 _FLUSH_BYTES = 4 << 20
@@ -76,6 +79,25 @@ class Cluster:
             self.descriptions |= self.admin.descriptions(missing)
         for name, topic in wanted.items():
             topic.check(self.descriptions[name], self.descriptions[changes.name])
+
+    def limit_compaction_lag(self, *topics: Topic) -> None:
+        """Shorten the lag of prepared topics that would keep a deleted record for too long.
+
+        The scorer can work without this, so a refusal is only a warning.
+        """
+        option = "max.compaction.lag.ms"
+        for topic in (topic for topic in topics if option in topic.options):
+            limit = int(topic.options[option])
+            try:
+                if int(self.admin.options(topic.name, option)[0]) > limit:
+                    self.admin.alter(topic.name, option, limit)
+                    log.info("Set %s=%d on %s.", option, limit, topic.name)
+            except UserError as error:
+                log.warning(
+                    "%s Deleted records may stay in it until you run: kafka-configs.sh "
+                    "--bootstrap-server %s --alter --topic %s --add-config %s=%d",
+                    *(error, self.settings.bootstrap_servers, topic.name, option, limit),
+                )
 
     def description(self, topic: Topic) -> TopicDescription:
         if topic.name not in self.descriptions:

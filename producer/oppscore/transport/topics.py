@@ -9,13 +9,17 @@ from oppscore.crm.records import MAX_RECORD_BYTES
 from oppscore.transport.client import MAX_WRITE_BYTES
 
 _MINUTE, _DAY = 60_000, 86_400_000
-# Only closed segments are compacted, so small ones keep a restore short. The lag lets a reader
-# finish a consistent cut before a newer record can remove one that is in it.
+# The longest that an overwritten or deleted value waits for compaction, once its segment is closed.
+# Only a later write closes a segment.
+MAX_COMPACTION_LAG_MS = _DAY
+# Only closed segments are compacted, so small ones keep a restore short. The least lag lets a
+# reader finish a consistent cut before a newer record can remove one that is in it.
 _COMPACTED: dict[str, str | int] = {
     "cleanup.policy": "compact",
     "segment.bytes": 64 << 20,
     "segment.ms": 60 * _MINUTE,
     "min.compaction.lag.ms": _MINUTE,
+    "max.compaction.lag.ms": MAX_COMPACTION_LAG_MS,
 }
 
 
