@@ -11,6 +11,7 @@ import pytest
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
 
 from oppscore.transport import workarounds
+from oppscore.transport.deadlines import Background
 from oppscore.transport.kafka_python import connection
 from oppscore.transport.topics import Topic
 from tests.service.harness import eventually, send
@@ -88,9 +89,10 @@ def test_a_join_that_ends_between_two_polls_is_thrown_away(cluster, opened):
     eventually(joined_three_times)
     assert not consumer.assignment()
 
-    workarounds.rejoin(consumer).result(60)
+    background = opened(Background())
+    workarounds.rejoin(consumer, background).result(60)
     assert len(consumer.assignment()) == 3
-    assert workarounds.rejoin(consumer) is None
+    assert workarounds.rejoin(consumer, background) is None
 
 
 def test_closing_with_an_undelivered_record_leaves_the_producer_running(cluster):

@@ -21,7 +21,7 @@ from oppscore.transport.client import (
     Partition,
     RecordBatch,
 )
-from oppscore.transport.deadlines import commit_within
+from oppscore.transport.deadlines import Background
 from oppscore.transport.refusals import failure
 from oppscore.transport.settings import KafkaSettings
 
@@ -210,6 +210,7 @@ class Writer:
         if transactional_id:
             with _translated("start transactions"):
                 self._producer.init_transactions(self._seconds)
+        self._background = Background()
 
     def send(self, topic: str, records: Iterable[Keyed], places: Mapping[str, int]) -> None:
         produce = self._producer.produce
@@ -241,8 +242,9 @@ class Writer:
         positions = [TopicPartition(*at, offset) for at, offset in offsets.items()]
         self.flush()
         with _translated("commit"):
-            commit_within(self._seconds, finish)
+            self._background.commit_within(self._seconds, finish)
 
     def close(self) -> None:
+        self._background.close()
         self._producer.purge(blocking=False)
         self._producer = None  # Its own close() would wait for a broker that may be gone.

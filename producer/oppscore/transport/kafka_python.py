@@ -26,7 +26,7 @@ from oppscore.transport.client import (
     Partition,
     RecordBatch,
 )
-from oppscore.transport.deadlines import commit_within
+from oppscore.transport.deadlines import Background
 from oppscore.transport.refusals import failure
 from oppscore.transport.settings import KafkaSettings
 
@@ -129,6 +129,7 @@ class Member(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
         with translated("join the consumer group"):
             for topic in topics:  # A leader that has not heard of a topic would assign none of it.
                 self._consumer.partitions_for_topic(topic)
+        self._background = Background()
 
     def on_partitions_assigned(self, assigned: Collection[Any]) -> None:
         self._assignment = Assignment(frozenset(assigned), self._consumer.group_metadata())
@@ -138,7 +139,7 @@ class Member(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
 
     def poll(self, seconds: float) -> Assignment | None:
         with translated("join the consumer group"):
-            self._joining = self._joining or workarounds.rejoin(self._consumer)
+            self._joining = self._joining or workarounds.rejoin(self._consumer, self._background)
             if self._joining:
                 if not wait([self._joining], seconds).done:
                     return None
@@ -159,6 +160,7 @@ class Member(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
         return offsets
 
     def close(self) -> None:
+        self._background.close()
         with suppress(errors.KafkaError):
             self._consumer.close(timeout_ms=2000)
 
@@ -184,6 +186,7 @@ class Writer:
                 allow_auto_create_topics=False,
                 metrics_enabled=False,
             )
+        self._background = Background()
         if transactional_id:
             try:
                 with translated("start transactions"):
@@ -227,7 +230,8 @@ class Writer:
         positions = {TopicPartition(*at): OffsetAndMetadata(n, "", -1) for at, n in offsets.items()}
         self.flush()
         with translated("commit"):
-            commit_within(self._seconds, finish)
+            self._background.commit_within(self._seconds, finish)
 
     def close(self) -> None:
+        self._background.close()
         workarounds.close_now(self._producer)

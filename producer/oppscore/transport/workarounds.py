@@ -14,7 +14,7 @@ from kafka import errors
 from kafka.consumer.fetcher import Fetcher
 from kafka.record.default_records import DefaultRecordBatch
 
-from oppscore.transport.deadlines import in_background
+from oppscore.transport.deadlines import Background
 
 
 def read_any_batch(consumer: Any) -> None:
@@ -63,7 +63,7 @@ class _Lenient(bytearray):
         return super().decode(encoding, errors)
 
 
-def rejoin(consumer: Any) -> Future[None] | None:
+def rejoin(consumer: Any, background: Background) -> Future[None] | None:
     """Keep a consumer in its group, in place of its `poll`. Returns the join, if one is due.
 
     `poll` discards a join that ends between two calls and starts another, which can go on for
@@ -71,7 +71,7 @@ def rejoin(consumer: Any) -> Future[None] | None:
     """
     coordinator = consumer._coordinator
     if coordinator.need_rejoin():
-        return in_background(coordinator.ensure_active_group)
+        return background.submit(coordinator.ensure_active_group)
     coordinator.poll_heartbeat()
     return None
 
