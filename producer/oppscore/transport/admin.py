@@ -1,6 +1,5 @@
 """Topics and offsets. These calls are rare, so kafka-python makes them for either client."""
 
-import logging
 import time
 from collections.abc import Callable, Collection
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import kafka
 from kafka import errors
 from kafka.admin import ConfigResource, ConfigResourceType, OffsetSpec
+from kafka.protocol.api_key import ApiKey
 from kafka.structs import TopicPartition
 
 from oppscore.base import UserError
@@ -16,6 +16,7 @@ from oppscore.transport.kafka_python import connection, translated
 from oppscore.transport.refusals import NEEDS_TRANSACTIONS
 from oppscore.transport.settings import KafkaSettings
 from oppscore.transport.topics import Topic, TopicDescription
+from oppscore.transport.workarounds import connection_complaints
 
 
 class Admin:
@@ -38,13 +39,24 @@ class Admin:
             return {name: self._description(name, count) for name, count in counts.items()}
 
     def _description(self, name: str, partitions: int) -> TopicDescription:
-        wanted = ["cleanup.policy", "max.message.bytes"]
-        resource = ConfigResource(ConfigResourceType.TOPIC, name, wanted)
-        found = self._client.describe_configs([resource], config_filter="all")["topic"][name]
-        if not all(option in found for option in wanted):
-            raise OutageError(f"Kafka did not describe {name}. Is DescribeConfigs granted on it?")
-        policy, max_bytes = (found[option]["value"] for option in wanted)
+        policy, max_bytes = self.options(name, "cleanup.policy", "max.message.bytes")
         return TopicDescription(partitions, policy, int(max_bytes))
+
+    def options(self, topic: str, *wanted: str) -> list[str]:
+        resource = ConfigResource(ConfigResourceType.TOPIC, topic, list(wanted))
+        with translated("describe its topics"):
+            found = self._client.describe_configs([resource], config_filter="all")["topic"][topic]
+        if not all(option in found for option in wanted):
+            raise OutageError(f"Kafka did not describe {topic}. Is DescribeConfigs granted on it?")
+        return [found[option]["value"] for option in wanted]
+
+    def alter(self, topic: str, option: str, value: int) -> None:
+        """The topic's other options stay as they are."""
+        resource = ConfigResource(ConfigResourceType.TOPIC, topic, {option: str(value)})
+        with translated(f"set {option} on {topic}"):
+            answers = self._client.alter_configs([resource], raise_on_unknown=False)
+        if (answer := answers["topic"][topic]) != "OK":
+            raise UserError(f"Kafka refused to set {option} on {topic}: {answer.rstrip('. ')}.")
 
     def create(self, topics: Collection[Topic], partitions: int) -> None:
         """A topic that another process has just created is left as it is."""
@@ -103,37 +115,19 @@ class Admin:
         self._client.close()
 
 
-class _Complaints(logging.Handler):
-    """kafka-python only logs why it cannot connect, and retries even a wrong password."""
-
-    last = "no answer"
-
-    def emit(self, record: logging.LogRecord) -> None:
-        for cause in record.args or ():
-            if isinstance(
-                cause, errors.SaslAuthenticationFailedError | errors.UnsupportedSaslMechanismError
-            ):
-                raise cause
-            if isinstance(cause, errors.KafkaConnectionError):
-                self.last = " ".join(map(str, cause.args))
-
-
 def _connect(settings: KafkaSettings) -> Any:
-    log, complaint = logging.getLogger("kafka.net.manager"), _Complaints()
-    log.addHandler(complaint)
     try:
-        with translated("connect"):
+        with translated("connect"), connection_complaints() as complaints:
             client = kafka.KafkaAdminClient(**connection(settings))
     except OutageError:
         # A refused login may show as no more than a closed socket.
         raise OutageError(
             f"Kafka does not answer at {settings.bootstrap_servers} over {settings.protocol} "
-            f"({complaint.last}). Check that it runs, and check --bootstrap-servers, "
+            f"({complaints.last}). Check that it runs, and check --bootstrap-servers, "
             + ("kafka.username and OPPSCORE_KAFKA__PASSWORD." if settings.sasl else "TLS and SASL.")
         ) from None
-    finally:
-        log.removeHandler(complaint)
-    if client._manager.broker_version < (2, 5):  # Older ones cannot fence by generation.
+    _, newest = client.api_versions().get(ApiKey.TxnOffsetCommit, (0, 0))
+    if newest < 3:  # Before Kafka 2.5, a commit does not say which generation it is from.
         client.close()
         raise UserError(f"The broker is too old. {NEEDS_TRANSACTIONS}")
     return client
