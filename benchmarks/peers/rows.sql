@@ -13,8 +13,8 @@ WITH sight AS (
 ), path AS (
     SELECT Id, arg_max_null(Stage, turn) AS stage, arg_max_null(Amount, turn) AS amount,
         arg_max_null(Probability, turn) AS probability, arg_max_null(CloseDate, turn) AS close_date,
-        max(made) FILTER entered AS entered, count(*) FILTER pushed AS pushes,
-        count(*) FILTER changed AS changes, arg_min(Amount, turn) FILTER (Amount <> 0) AS first_amount
+        max(made) FILTER (entered) AS entered, count(*) FILTER (pushed) AS pushes,
+        count(*) FILTER (changed) AS changes, arg_min(Amount, turn) FILTER (Amount <> 0) AS first_amount
     FROM step GROUP BY Id
 ), item AS (
     SELECT OpportunityId AS Id, count(*) AS items, sum(Quantity) AS quantity,

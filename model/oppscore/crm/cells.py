@@ -37,6 +37,7 @@ NUMBER, DATE, STRING, LIST = range(4)
 _FORMS: dict[FieldType, int] = {"number": NUMBER, "money": NUMBER, "date": DATE, "list": LIST}
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_FIRST, _LAST = seconds("0001-01-01"), seconds("9999-12-31T23:59:59")  # Rounding can pass them.
 
 
 class FieldIndex:
@@ -44,6 +45,7 @@ class FieldIndex:
 
     def __init__(self, schema: Schema, entity: str) -> None:
         self.entity, self.fields = entity, schema.stored(entity)
+        self.key = schema.tables[entity].id
         self.names = list(self.fields)
         self.numbers = {name: number for number, name in enumerate(self.names)}
         forms = [_FORMS.get(field.type, STRING) for field in self.fields.values()]
@@ -75,4 +77,4 @@ def spelt(value: Any, form: int) -> Any:
 
 
 def time_at(seconds: float) -> datetime:
-    return _EPOCH + timedelta(seconds=seconds)
+    return _EPOCH + timedelta(seconds=min(max(seconds, _FIRST), _LAST))

@@ -28,6 +28,10 @@ class Strings:
     def add(self, strings: Packed, which: Indexes | None = None) -> Indexes:
         """The codes of some strings, by default all. Those that are new get one."""
         which = np.arange(strings.size) if which is None else which
+        if len(which) > 2 * strings.size:  # As in a file's columns, where each recurs.
+            codes, used = np.zeros(strings.size, np.int64), np.flatnonzero(np.bincount(which))
+            codes[used] = self.add(strings, used)
+            return codes[which]
         heap, most = self._heap, self.size + len(which)
         heap.add_rows(most)
         heap.reserve(len(strings.data))

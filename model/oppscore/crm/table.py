@@ -31,6 +31,7 @@ from oppscore.crm.notes import NOTE
 from oppscore.crm.strings import Strings
 
 NOW = np.inf
+_RARELY_SHARED = ("text", "id")  # They have a pool of their own, so that labels stay in cache.
 _NO_SUMMARIES = np.zeros(0, reading.SUMMARY)
 
 
@@ -93,15 +94,22 @@ class Table:
         self._heap = Heap(CELL)
         self._notes = np.zeros(0, NOTE)
         self.exported = np.zeros(0, np.int64)  # Rows that come from a file, and from no log.
-        by_kind = {INTO: self.ids} | {
-            number: ids[field.to] if field.to else texts if field.type in ("text", "id") else labels
-            for number, field in enumerate(fields.fields.values())
-            if fields.forms[number] >= STRING
+        links = {INTO: self.ids} | {
+            number: ids[field.to] for number, field in enumerate(fields.fields.values()) if field.to
         }
+        by_kind = {
+            number: self.ids
+            if name == fields.key
+            else texts
+            if field.type in _RARELY_SHARED
+            else labels
+            for number, (name, field) in enumerate(fields.fields.items())
+            if fields.forms[number] >= STRING
+        } | links
         self._pools = list(dict.fromkeys(by_kind.values()))
         self._pool_of = np.full(len(fields.names) + MARKERS, -1)
         self._pool_of[list(by_kind)] = list(map(self._pools.index, by_kind.values()))
-        self.backlinks = {kind: Backlinks() for kind in by_kind if by_kind[kind] in ids.values()}
+        self.backlinks = {kind: Backlinks() for kind in links}
 
     def __len__(self) -> int:
         return int(self._heap.count)
