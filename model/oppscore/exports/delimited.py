@@ -11,9 +11,17 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from oppscore.base import UserError
-from oppscore.crm.categorical import Categorical, Indices
-from oppscore.exports.layout import FOOTER_ROWS, Layout, Row, find_layout, footer_length
-from oppscore.exports.sheet import Sheet, tidy
+from oppscore.crm.categorical import Indices
+from oppscore.exports.columns import TEXT, Column, Mask, among
+from oppscore.exports.layout import (
+    FOOTER_ROWS,
+    HEAD_CHARACTERS,
+    Layout,
+    Row,
+    find_layout,
+    footer_length,
+)
+from oppscore.exports.sheet import Sheet, tidy, tidy_column
 
 MAX_COLUMNS = 5_000
 MAX_RAGGED_ROWS = 10_000
@@ -24,12 +32,15 @@ class NoTableError(UserError):
     """A file or a worksheet has no header."""
 
 
-def text_sheet(source: str, text: str, expected: Collection[str] = ()) -> Sheet:
-    layout = _layout(source, text, expected, ",;\t|")
+def text_sheet(source: str, utf8: bytes, expected: Collection[str] = ()) -> Sheet:
+    # Only the head is decoded, and the rest is not copied: a file can be large.
+    head = utf8[: 4 * HEAD_CHARACTERS].decode(errors="ignore")
+    layout = _layout(source, head, expected, ",;\t|")
+    body = memoryview(utf8)[len(head[: layout.start].encode()) :]
     if not layout.spaced:
-        return _sheet(source, text[layout.start :].encode(), layout)
+        return _sheet(source, body, layout)
     # Arrow would not see the quotes that follow such a space.
-    lines = io.StringIO(text[layout.start :], newline="")
+    lines = io.StringIO(str(body, "utf-8"), newline="")
     rows = csv.reader(lines, delimiter=layout.separator, skipinitialspace=True)
     return _sheet(source, _joined(rows, layout.separator).encode(), layout)
 
@@ -56,7 +67,7 @@ def _layout(source: str, text: str, expected: Collection[str], separators: str) 
     return layout
 
 
-def _sheet(source: str, body: bytes, layout: Layout) -> Sheet:
+def _sheet(source: str, body: bytes | memoryview, layout: Layout) -> Sheet:
     columns, ragged = _parse(source, body, layout)
     first = layout.header_row + 1
     last = layout.header_row + len(columns[0].codes) + len(ragged)
@@ -75,13 +86,15 @@ def _sheet(source: str, body: bytes, layout: Layout) -> Sheet:
     if not keep.all():
         columns, rows = [column.only(keep) for column in columns], rows[keep]
     for column in columns[len(layout.headers) :]:
-        if any(column.values):
-            raise _ragged(source, rows[column.where(bool).argmax()], layout.width, layout)
+        if column.filled.any():
+            raise _ragged(source, rows[column.filled.argmax()], layout.width, layout)
     named = columns[: len(layout.headers)]
     return Sheet.of(source, layout.headers, named, rows, layout.separator)
 
 
-def _parse(source: str, body: bytes, layout: Layout) -> tuple[list[Categorical], dict[int, Row]]:
+def _parse(
+    source: str, body: bytes | memoryview, layout: Layout
+) -> tuple[list[Column], dict[int, Row]]:
     """The rows of the usual width as columns, and the others by their number."""
     ragged: dict[int, Row] = {}
 
@@ -102,9 +115,7 @@ def _parse(source: str, body: bytes, layout: Layout) -> tuple[list[Categorical],
                 ignore_empty_lines=False,
                 invalid_row_handler=set_aside,
             ),
-            arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()), check_utf8=False
-            ),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, TEXT), check_utf8=False),
         )
     except pa.ArrowInvalid:
         if len(ragged) < MAX_RAGGED_ROWS:
@@ -113,40 +124,31 @@ def _parse(source: str, body: bytes, layout: Layout) -> tuple[list[Categorical],
                 "never closed."
             ) from None
         raise _ragged(source, min(ragged), len(ragged[min(ragged)]), layout) from None
-    return [_column(chunks) for chunks in table.columns], ragged
+    return [tidy_column(Column.of(cells.combine_chunks())) for cells in table.columns], ragged
 
 
-def _column(chunks: Any) -> Categorical:
-    if not len(chunks):
-        return Categorical.of([])
-    array = chunks.dictionary_encode().combine_chunks()
-    # Through DLPack, because `to_numpy` would import pandas.
-    codes = np.asarray(np.from_dlpack(array.indices), np.int32)
-    return Categorical(tidy(array.dictionary.to_pylist()), codes)
-
-
-def _row(columns: list[Categorical], rows: Indices, number: int) -> Row:
+def _row(columns: list[Column], rows: Indices, number: int) -> Row:
     place = np.searchsorted(rows, number)
-    return [column.values[column.codes[place]] for column in columns]
+    return [column.cell(place) for column in columns]
 
 
-def _blank(columns: list[Categorical]) -> Any:
+def _blank(columns: list[Column]) -> Mask:
     blank = np.ones(len(columns[0].codes), bool)
     for column in columns:
         if blank.any():
-            blank &= ~column.where(bool)
+            blank &= ~column.filled
     return blank
 
 
-def _check_quotes(source: str, body: bytes, tail: list[Row], last: int) -> None:
+def _check_quotes(source: str, body: bytes | memoryview, tail: list[Row], last: int) -> None:
     """A quote that is never closed swallows every row after it."""
     cell = tail[-1][-1] if tail and tail[-1] else ""
-    if ("\n" in cell or "\r" in cell) and b'"' not in body[-len(cell) // 2 :]:
+    if ("\n" in cell or "\r" in cell) and b'"' not in bytes(body[-len(cell) // 2 :]):
         raise UserError(f'{source}, row {last}: a cell opens a quote (") that is never closed.')
 
 
-def _check_grouping(source: str, columns: list[Categorical]) -> None:
-    if any("Subtotal" in column.values for column in columns[:3]):
+def _check_grouping(source: str, columns: list[Column]) -> None:
+    if any(among(column.texts, ["Subtotal"]).any() for column in columns[:3]):
         raise UserError(
             f"{source} is a grouped report with subtotals, in which rows leave out their group's "
             "value. Export the detail rows alone (in Salesforce, Details Only)."
