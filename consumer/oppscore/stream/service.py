@@ -28,7 +28,7 @@ class Service:
     def __init__(self, setup: Setup) -> None:
         self.metrics = Metrics()
         self._setup = setup
-        self._stopping = False
+        self._began = self._stopping = False
 
     def stop(self) -> None:
         """Finish the batch in hand and leave the group. Safe from a signal handler or a thread."""
@@ -59,21 +59,19 @@ class Service:
         return True
 
     def _persist(self, promotions: Promotions, until_idle: bool) -> None:
-        began, failures, progress = False, 0, 0
+        failures = progress = 0
         while not self._stopping:
             try:
-                with self._session(promotions) as session:
-                    began = True
-                    self._work(session, promotions, until_idle)
-                    return
+                self._work(promotions, until_idle)
+                return
             except OutageError as error:
                 failures = 1 if progress != (progress := self.metrics.commits) else failures + 1
                 # Before anything has worked, the settings are more likely wrong than Kafka down.
-                if not began and (until_idle or isinstance(error, NoTransactionsError)):
+                if not self._began and (until_idle or isinstance(error, NoTransactionsError)):
                     raise
                 if until_idle and failures > _UNTIL_IDLE_TRIES:
                     raise
-                log.warning("%s Trying again; nothing is lost.", error)
+                log.warning("%s Trying again; nothing is lost.", str(error))
                 self.metrics.restarted()
             # The failure's frames hold the whole state, in cycles that the collector seldom visits.
             gc.collect()
@@ -90,12 +88,15 @@ class Service:
             with closing(Session(setup, cluster, processor, self.metrics)) as session:
                 yield session
 
-    def _work(self, session: Session, promotions: Promotions, until_idle: bool) -> None:
-        for idle in session.steps(0.05) if until_idle else session.steps():
-            self.metrics.heartbeat = time.monotonic()
-            if self._stopping or (until_idle and idle and session.caught_up()):
-                return
-            promotions.offer(session.processor)
+    def _work(self, promotions: Promotions, until_idle: bool) -> None:
+        """Only this frame names the session, so that a failure leaves nothing that holds it."""
+        with self._session(promotions) as session:
+            self._began = True
+            for idle in session.steps(0.05) if until_idle else session.steps():
+                self.metrics.heartbeat = time.monotonic()
+                if self._stopping or (until_idle and idle and session.caught_up()):
+                    return
+                promotions.offer(session.processor)
 
 
 @contextmanager
