@@ -6,10 +6,12 @@ Run as a module, it is the `oppscore` command with offsets committed first.
 import time
 
 from oppscore.transport.cluster import Cluster
+from oppscore.transport.state import NUDGE
 
 
 class SplitWriter:
-    def __init__(self, writer, first, between):
+    def __init__(self, writer, unread, first, between):
+        self._unread = unread  # A topic that is no input.
         self._writer, self._first, self._between = writer, first, between
         self.close = writer.close
 
@@ -20,22 +22,25 @@ class SplitWriter:
         self._held.append(arguments)
 
     def commit(self, offsets, assignment):
+        only_nudges = {key for _, records, _ in self._held for key, _ in records} == {NUDGE}
         for part in ("offsets", "output") if self._first == "offsets" else ("output", "offsets"):
             self._writer.begin()
             for arguments in self._held if part == "output" else ():
                 self._writer.send(*arguments)
-            # The transport commits nothing without an offset; this one is of no input.
+            # The transport commits nothing without an offset.
             self._writer.commit(
-                offsets if part == "offsets" else {(self._held[-1][0], 0): 0}, assignment
+                offsets if part == "offsets" else {(self._unread, 0): 0}, assignment
             )
-            if part == self._first:
+            if part == self._first and not only_nudges:
                 self._between()
 
 
 def splitting(first, between):
     """A replacement for `Cluster.transactions`."""
     whole = Cluster.transactions
-    return lambda cluster, id: SplitWriter(whole(cluster, id), first, between)
+    return lambda cluster, id: SplitWriter(
+        whole(cluster, id), cluster.topics.scores.name, first, between
+    )
 
 
 if __name__ == "__main__":

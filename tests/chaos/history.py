@@ -27,6 +27,8 @@ def history(size, seed):
             events.append(random.choice(events))
             continue
         entity, op, id, fields = _change(random, deals)
+        if id in merged and op != "patch":
+            continue  # A CRM may still take an edit under the old id, but has no such row.
         if op == "patch":
             patches[id] += 1
             fields[f"mark{patches[id] % MARKS}"] = number
@@ -35,7 +37,7 @@ def history(size, seed):
             if into == id or merged & {id, into}:
                 continue
             merged.add(id)
-        day = 50 * number / size - (random.random() if random.random() < 0.1 else 0)
+        day = 50 * number / size - (random.random() if random.random() < 0.1 and not into else 0)
         said = {"time": shop.START + timedelta(day), "seq": (number,), "into": into}
         events.append(normalize(Event(entity=entity, id=id, op=op, fields=fields, **said)))
     return events

@@ -7,6 +7,7 @@ from datetime import timedelta
 import pandas as pd
 import pytest
 
+from oppscore.api import load
 from oppscore.crm.events import Event
 from oppscore.crm.schema import DEAL
 
@@ -122,6 +123,16 @@ def test_exports_without_history_say_that_the_data_cannot_tell(oppscore, then, d
     left_out = len(deals["open"] + deals["closed since"]) - len(scores(scored))
     assert f"Left out {left_out} deals: the data cannot tell how they stood" in scored.stderr
 
+    table = oppscore("score", no_history.with_name("opportunities.csv"), *options, as_of=then)
+    assert set(scores(table)) == {*deals["closed"], *scores(scored)}
+    assert f"Left out {left_out} deals: the data cannot tell how they stood" in table.stderr
+
     forecast = oppscore("forecast", "--json", "--backtests", 0, *options, as_of=then)
     assert json.loads(forecast.stdout)["total"]["deals"] == left_out + len(scores(scored))
     assert "The data cannot tell what the deals' fields held then" in forecast.stderr
+
+
+def test_a_dataframe_of_later_rows_is_scored_with_a_warning(project, then):
+    table = pd.read_csv(project.with_name("opportunities.csv")).tail(5)
+    with pytest.warns(UserWarning, match=f"5 rows were changed after {then.date()}"):
+        assert len(load(project).score(table, then)) == 5
