@@ -42,7 +42,9 @@ def config(folder):
 def assert_opens_whole(state, entity, id, stored):
     declared = state.schema.stored(entity)
     fields = {n: v for n, v in json.loads(stored)[1].items() if v is not None and n in declared}
-    assert record_of(state, id, entity) == fields
+    dates = [name for name in fields if declared[name].type == "date"]
+    midnights = {name: fields[name].removesuffix("T00:00:00Z") for name in dates}
+    assert record_of(state, id, entity) == fields | midnights
 
 
 def test_its_config_and_model_give_the_same_scores_to_the_byte(folder, config):
