@@ -10,7 +10,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import kernel, stream, workload
+from benchmarks import kernel, offline, stream, workload
 from benchmarks.figures import ratio
 from tests.broker import Broker
 
@@ -20,10 +20,14 @@ TARGETS = {
     "kernel_vs_xgboost": 7,
     "kernel_vs_onedal": 3.5,
     "single_vs_xgboost": 25,
-    "stream_vs_handwritten": 2,
-    "stream_vs_onedal": 1.4,
+    "stream_vs_handwritten": 2.7,
+    "stream_vs_onedal": 2,
+    "default_vs_handwritten": 1.3,
     "default_vs_quix": 3,
-    "p99_ms": 100,
+    "p99_ms": 60,
+    **{f"{command}_vs_release": 5 for command in ("score", "explain", "forecast")},
+    **{f"{command}_vs_release": 2.5 for command in ("init", "train")},
+    "rows_vs_duckdb": 1,
 }
 
 
@@ -35,6 +39,7 @@ def main():
     parser.add_argument("--trees", type=int, default=300)
     parser.add_argument("--depth", type=int, default=6)
     parser.add_argument("--kernel-only", action="store_true")
+    parser.add_argument("--no-commands", action="store_true", help="leave out the offline commands")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -53,7 +58,15 @@ def main():
                 folder, list(batch)[1:], options
             )
             results |= ratios
-    RESULTS.write_text(json.dumps(results | {"microseconds": figures}, indent=1) + "\n")
+    seconds = {}
+    if not (options.kernel_only or options.no_commands):
+        print("Timing the commands against release 0.1.0. This takes ten minutes.", file=sys.stderr)
+        offline.warm_up()
+        seconds = {deals: offline.measure(deals, rounds=1) for deals in (60_000, 1000)}
+        results |= offline.ratios(seconds[60_000]) | {"1000_deals": offline.ratios(seconds[1000])}
+    RESULTS.write_text(
+        json.dumps(results | {"microseconds": figures, "seconds": seconds}, indent=1) + "\n"
+    )
     _show(figures, results)
 
 
@@ -71,6 +84,7 @@ def _stream(folder, engines, options):
     pairs = {
         "stream_vs_handwritten": ("xgboost", OURS),
         "stream_vs_onedal": ("onedal", OURS),
+        "default_vs_handwritten": ("xgboost", DEFAULT),
         "default_vs_quix": ("quix", DEFAULT),
     }
     pairs = {key: pair for key, pair in pairs.items() if pair[0] in cpu}

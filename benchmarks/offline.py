@@ -19,7 +19,7 @@ from benchmarks.figures import Figure, ratio
 ROOT = Path(__file__).parents[1]
 RELEASE = "dc547e8"
 TASKS_A_DEAL = 7.2  # With them, 60,000 deals come to a million rows.
-_COMMAND = [sys.executable, "-c", "from oppscore.cli.app import main; main()"]
+COMMAND = [sys.executable, "-c", "from oppscore.cli.app import main; main()"]
 _TASKS = """
 [tables.task]
 file = "tasks.csv"
@@ -46,12 +46,17 @@ def release():
     return home
 
 
+def environment(source):
+    paths = [source / part for part in ("consumer", "producer", "model", ".")]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
+
+
 def cpu(command, folder, source=ROOT):
     """CPU seconds of a process, its threads and its children, and what it printed."""
-    paths = [source / part for part in ("consumer", "producer", "model", ".")]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
     before = sum(os.times()[2:4])
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, check=False)
+    done = subprocess.run(
+        command, cwd=folder, env=environment(source), capture_output=True, check=False
+    )
     if done.returncode:
         raise RuntimeError(f"{command} failed: {done.stderr.decode()}")
     return sum(os.times()[2:4]) - before, done.stdout
@@ -60,7 +65,7 @@ def cpu(command, folder, source=ROOT):
 def write_crm(folder, deals, seed):
     """Simulated exports with a history table and tasks. Returns a day in each deal's life."""
     options = ["--deals", str(deals), "--seed", str(seed), "--history", "table"]
-    cpu([*_COMMAND, "simulate", folder, *options], ROOT)
+    cpu([*COMMAND, "simulate", folder, *options], ROOT)
     random = np.random.default_rng(seed)
     table = pd.read_csv(folder / "opportunities.csv")
     opened, last = (pd.to_datetime(table[name]) for name in ("CreatedDate", "LastModifiedDate"))
@@ -100,7 +105,7 @@ def measure(deals, rounds, seed=11):
         }
         for step, line in steps.items():
             # Both score with the release's config and model, and must print the same.
-            same, command = step in ("score", "explain"), [*_COMMAND, *line.split()]
+            same, command = step in ("score", "explain"), [*COMMAND, *line.split()]
             seconds[step] = Figure(), Figure()
             for _ in range(rounds):
                 runs = cpu(command, theirs, old), cpu(command, theirs if same else ours)

@@ -1,59 +1,50 @@
-"""A large pipeline: how long a restore takes, in how much memory, and whether it holds up events.
+"""A large pipeline, against release 0.1.0: the CPU time and memory to restore and rescore it, and
+whether that holds up live events.
 
 Run with `python -m benchmarks.restore`.
 """
 
 import argparse
 import json
-import os
 import re
 import subprocess
-import sys
 import tempfile
 import time
 from contextlib import closing, contextmanager
+from datetime import timedelta
 from http.client import HTTPConnection
+from itertools import product
 from pathlib import Path
 from statistics import median
 
+from benchmarks.offline import COMMAND, ROOT, environment, release
 from benchmarks.workload import NOW, Workload, write_project
-from oppscore.config import load_config
 from oppscore.crm.events import Event
-from oppscore.crm.intake import Intake
 from oppscore.crm.schema import DEAL
-from oppscore.stream.processor import Processor
 from oppscore.transport.cluster import MAX_POLL, Cluster
-from oppscore.transport.state import related_key
+from oppscore.transport.settings import KafkaSettings
 from tests.broker import Broker
 
-CLIENTS = ("kafka-python", "confluent-kafka")
 SAMPLES = 5_000
-BIG_ACCOUNT = "A-0"  # It has a twentieth of the deals.
+BIG_ACCOUNT = "A-0000000"  # It has a twentieth of the deals.
 
 
-def fill(cluster, config, model, deals, accounts):
-    """Write the state. Deals are copies of a few, so every score is due, as after a promotion."""
-    processor, normalize = (
-        Processor(config, model, config.scoring, config.writeback),
-        Intake(config).normalize,
-    )
-
-    def states(rows):
-        return processor.handle([normalize(Event(**row)) for row in rows], NOW).states
-
-    places = cluster.partitioner(cluster.topics.related)
-    related = [(related_key(e, id), id, s) for e, id, s in states(Workload(0, accounts).load())]
-    with closing(cluster.writer()) as writer:
-        records = [(key, state) for key, _, state in related]
-        writer.send(cluster.topics.related.name, records, {k: places[id] for k, id, _ in related})
-        writer.flush()
-    samples = [state for _, _, state in states(Workload(SAMPLES, 1).load()[1:])]
+def fill(cluster, start, deals, accounts):
+    """Have the scorer write some state, and copy its few deals to make many. Ids of accounts are
+    all as long, so one can stand in for another in a record of any format."""
+    related, samples = Workload(0, accounts).load(), Workload(SAMPLES, 1).load()[1:]
+    for number, account in enumerate(related):
+        account["id"] = f"A-{number:07}"
+    for deal in samples:
+        deal["fields"]["Account"] = BIG_ACCOUNT
+    cluster.publish(Event(**row) for row in related + samples)
+    start("--until-idle", "--as-of", (NOW - timedelta(days=1)).isoformat()).communicate()
+    records = list(cluster.latest(cluster.topics.deals).values())
+    assert len(records) == SAMPLES
 
     def deal(number):
-        account = f"A-{number // 5 % accounts}" if number % 20 else BIG_ACCOUNT
-        return f"O-{number}", samples[number % SAMPLES].replace(
-            b'"A-0"', b'"%b"' % account.encode()
-        )
+        account = b"A-%07d" % (number // 5 % accounts if number % 20 else 0)
+        return f"O-{number}", records[number % SAMPLES].replace(BIG_ACCOUNT.encode(), account)
 
     cluster.write(cluster.topics.deals, map(deal, range(deals)))
 
@@ -80,18 +71,21 @@ class Scorer:
         )
 
 
+def starter(folder, kafka, source):
+    settings = {"bootstrap_servers", "client", "prefix"}
+    variables = {f"OPPSCORE_KAFKA__{name.upper()}": getattr(kafka, name) for name in settings}
+    variables |= environment(source) | {"OPPSCORE_STREAM__HTTP_PORT": "0"}
+    options = {"cwd": folder, "env": variables, "stderr": subprocess.PIPE, "text": True}
+    return lambda *arguments: subprocess.Popen([*COMMAND, "consume", *arguments], **options)
+
+
 @contextmanager
-def scorer(folder, address, client):
-    settings = {"BOOTSTRAP_SERVERS": address, "KAFKA__CLIENT": client, "STREAM__HTTP_PORT": "0"}
-    command = [Path(sys.executable).with_name("oppscore"), "consume", "--as-of", NOW.isoformat()]
-    variables = os.environ | {f"OPPSCORE_{name}": value for name, value in settings.items()}
-    with subprocess.Popen(
-        command, cwd=folder, env=variables, stderr=subprocess.PIPE, text=True
-    ) as it:
+def scorer(start):
+    with start("--as-of", NOW.isoformat()) as process:
         try:
-            yield Scorer(it)
+            yield Scorer(process)
         finally:
-            it.terminate()
+            process.terminate()
 
 
 def during_a_large_rescore(cluster, running, deals):
@@ -120,37 +114,40 @@ def during_a_large_rescore(cluster, running, deals):
     }
 
 
-def measure(cluster, running, client, deals):
+def measure(cluster, running, name, deals):
     def report(stage, **figures):
         figures |= {
             "s": time.monotonic() - running.started,
             "cpu_s": running["process_cpu_seconds_total"],
             "peak_gb": running.peak_gigabytes(),
-            "load": os.getloadavg()[0],
         }
-        print(client, stage, json.dumps({k: round(v, 2) for k, v in figures.items()}), flush=True)
+        print(name, stage, json.dumps({k: round(v, 2) for k, v in figures.items()}), flush=True)
 
     running.await_value("oppscore_ready", 1)
     report("restored", deals=running['oppscore_records{table="opportunity"}'])
-    if client == CLIENTS[-1]:  # Only once, since it adds to the state.
-        report("large account", **during_a_large_rescore(cluster, running, deals))
-        running.await_value("oppscore_waiting", 0)
-        report("all rescored")
+    running.await_value("oppscore_waiting", 0)
+    report("all rescored", scores=running["oppscore_scores_total"])
+    report("large account", **during_a_large_rescore(cluster, running, deals))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--deals", type=int, default=1_000_000)
     parser.add_argument("--accounts", type=int, default=200_000)
+    parser.add_argument("--clients", nargs="+", default=["confluent-kafka", "kafka-python"])
+    parser.add_argument("--sides", nargs="+", default=["now", "release"])
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, Broker() as broker:
-        model = write_project(Path(folder))
-        config = load_config(Path(folder, "oppscore.toml"), broker.address)
-        with Cluster(config.kafka.model_copy(update={"client": "confluent-kafka"})) as cluster:
-            fill(cluster, config, model, options.deals, options.accounts)
-            for client in CLIENTS:
-                with scorer(folder, broker.address, client) as running:
-                    measure(cluster, running, client, options.deals)
+        write_project(Path(folder))
+        for client, side in product(options.clients, options.sides):
+            name = f"{side}-{client}"
+            kafka = KafkaSettings(bootstrap_servers=broker.address, prefix=name, client=client)
+            start = starter(folder, kafka, ROOT if side == "now" else release())
+            with Cluster(kafka.model_copy(update={"client": "confluent-kafka"})) as cluster:
+                fill(cluster, start, options.deals, options.accounts)
+                with scorer(start) as running:
+                    measure(cluster, running, name, options.deals)
+                cluster.admin.delete(list(cluster.topics))
 
 
 if __name__ == "__main__":

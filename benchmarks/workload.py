@@ -13,9 +13,9 @@ from oppscore.crm.intake import Intake
 from oppscore.crm.schema import DEAL
 from oppscore.crm.state import State
 from oppscore.crm.values import day_of
+from oppscore.features.builder import Deals, features
 from oppscore.features.columns import offered_columns
 from oppscore.features.encoder import Encoder
-from oppscore.features.builder import Deals, features
 from oppscore.scoring.model import Card, Model, Sample
 from oppscore.scoring.registry import Registry
 

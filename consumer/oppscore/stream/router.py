@@ -3,10 +3,14 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import accumulate, chain
+from itertools import chain
 from typing import NoReturn
 from zlib import crc32
 
+import numpy as np
+from numpy.typing import ArrayLike
+
+from oppscore.crm.arrays import Floats
 from oppscore.crm.events import MAX_MESSAGE_BYTES, BadEventError, Event
 from oppscore.crm.intake import Intake
 from oppscore.crm.schema import Schema
@@ -25,7 +29,7 @@ class Routed:
     own: list[RecordBatch] = field(default_factory=list)  # Those of the changes topic.
     # For each of their messages: when it was sent, in seconds; and its event, if it is to be
     # applied here. Events are parsed as they are taken, which adds to the forwards and letters.
-    sent: list[float] = field(default_factory=list)
+    sent: ArrayLike = ()
     events: Iterable[Event | None] = ()
 
 
@@ -49,10 +53,10 @@ class Router:
         for batch in batches:
             if batch.topic == self._changes:
                 routed.own.append(batch)
-                routed.sent += self._sent(batch)
             else:
                 for message in batch.messages():
                     self._forward(message, now, routed)
+        routed.sent = np.concatenate([[], *map(self._sent, routed.own)])
         routed.events = chain(*(self._take(batch, now, routed) for batch in routed.own))
         return routed
 
@@ -120,12 +124,11 @@ class Router:
                 routed.dead_letters.append(self._letter(batch.message(index), str(error)))
             yield None
 
-    def _sent(self, batch: RecordBatch) -> list[float]:
+    def _sent(self, batch: RecordBatch) -> Floats:
         """A producer may stamp a late message with its event's time, so these never go back."""
-        newest = self._newest.get(batch.partition, 0)
-        times = list(accumulate(batch.timestamps(), max, initial=newest))[1:]
-        self._newest[batch.partition] = times[-1]
-        return times
+        times = np.array([self._newest.get(batch.partition, 0), *batch.milliseconds()], float)
+        self._newest[batch.partition] = times.max()
+        return np.maximum.accumulate(times)[1:] / 1000
 
     def _forward(self, message: Message, now: datetime, routed: Routed) -> None:
         events, reason = self._translate(message, now)

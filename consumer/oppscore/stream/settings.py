@@ -10,7 +10,7 @@ class StreamSettings(Section):
         10_000, ge=2, le=1_000_000, description="Most messages in one transaction."
     )
     background_batch: int = Field(
-        500, ge=1, description="Most background rescores that a live event can wait behind."
+        2000, ge=1, description="Most background rescores that a live event can wait behind."
     )
     model_poll_seconds: float = Field(5, gt=0, description="How often to look for a promotion.")
     wait_for_model: bool = Field(False, description="Wait for a first model, instead of exiting.")

@@ -46,9 +46,7 @@ class RecordBatch:
     values: list[bytes | None]
     keys: Callable[[], list[bytes | None]]
     message: Callable[[int], Message]
-
-    def timestamps(self) -> list[float]:
-        return [message.timestamp for message in self.messages()]
+    milliseconds: Callable[[], list[int]]  # Each message's timestamp.
 
     def messages(self) -> list[Message]:
         return list(map(self.message, range(len(self.values))))

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import groupby
-from operator import methodcaller
+from operator import itemgetter, methodcaller
 from typing import Any
 
 import confluent_kafka
@@ -120,7 +120,11 @@ class Reader:
         at: Partition = raws[0].topic(), raws[0].partition()
         self._positions[at] = raws[-1].offset() + 1
         return RecordBatch(
-            *at, list(map(_Raw.value, raws)), lambda: list(map(_Raw.key, raws)), message
+            *at,
+            list(map(_Raw.value, raws)),
+            lambda: list(map(_Raw.key, raws)),
+            message,
+            lambda: list(map(itemgetter(1), map(_Raw.timestamp, raws))),
         )
 
     def positions(self) -> Offsets:

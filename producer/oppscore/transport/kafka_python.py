@@ -110,7 +110,13 @@ def _batch(at: Partition, records: list[Any]) -> RecordBatch:
         headers = [(name, value or b"") for name, value in it.headers]
         return Message(*at, it.offset, it.key, it.value, headers, (it.timestamp or 0) / 1000)
 
-    return RecordBatch(*at, list(map(_value, records)), lambda: list(map(_key, records)), message)
+    return RecordBatch(
+        *at,
+        list(map(_value, records)),
+        lambda: list(map(_key, records)),
+        message,
+        lambda: [it.timestamp or 0 for it in records],
+    )
 
 
 class Member(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
