@@ -11,13 +11,13 @@ from rich.terminal_theme import MONOKAI
 from oppscore.app.demo import in_process
 from oppscore.cli.board import Board
 from oppscore.cli.demo import DEALS
-from oppscore.cli.live import render
+from oppscore.cli.live import render, update
 from oppscore.simulation.crm import Simulation
 
 board = Board()
 for batch in in_process(Simulation(DEALS, now=datetime.now(UTC)), rate=20, count=120):
-    for update in batch:
-        board.add(*update)
+    for score in batch:
+        board.add(*update(*score))
 console = Console(file=StringIO(), record=True, width=110)
 console.print(render(board, "oppscore demo", height=22))
 picture = console.export_svg(title="oppscore demo", theme=MONOKAI, unique_id="live")
