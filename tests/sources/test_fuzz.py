@@ -136,7 +136,7 @@ def survives(source, schema, messages):
             continue
         sent = [Event.parse(event.dump()) for event in events]
         assert [event.dump() for event in sent] == [event.dump() for event in events]
-        for changes in state.changes_of(sent) if state else ():
+        for changes, _ in state.changes_of(sent).values() if state else ():
             table = state.tables[changes.fields.entity]
             state.apply(changes)
             stored = records.encode(table.extract(table.ids.find(changes.ids)))
