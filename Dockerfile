@@ -16,7 +16,8 @@ FROM python:3.11-slim-bookworm
 RUN useradd --uid 10001 --no-create-home oppscore && install -d -o oppscore /data
 COPY --from=build /opt/oppscore /opt/oppscore
 # The install is read-only. Numba's machine code goes beside the data, so it is compiled once.
-ENV PATH=/opt/oppscore/bin:$PATH NUMBA_CACHE_DIR=/data/.numba
+# So does the temporary file of retired deals, since /tmp may be memory.
+ENV PATH=/opt/oppscore/bin:$PATH NUMBA_CACHE_DIR=/data/.numba SQLITE_TMPDIR=/data
 USER 10001
 WORKDIR /data
 ENTRYPOINT ["oppscore"]
