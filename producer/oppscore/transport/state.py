@@ -19,8 +19,8 @@ from oppscore.transport.topics import Topics
 
 Stored = tuple[list[str], list[bytes | None]]  # Ids, and their records; None removes one.
 
-# No record has the empty id. Its tombstone gives a quiet partition a reason to be compacted.
-NUDGE = ""
+# The key of no record. Its tombstone gives a quiet partition a reason to be compacted.
+NUDGE = '["",""]'
 
 
 def related_key(entity: str, id: str) -> str:
@@ -40,7 +40,7 @@ def stored_records(batch: RecordBatch, topics: Topics) -> dict[str, Stored]:
     for key, record in zip(keys, batch.values, strict=True):
         is_pair = batch.topic != topics.deals.name and key.startswith('["')
         entity, id = orjson.loads(key) if is_pair else (DEAL, key)
-        if id != NUDGE:
+        if key != NUDGE:
             found[entity][0].append(id)
             found[entity][1].append(record)
     return found
