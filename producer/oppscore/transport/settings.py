@@ -12,7 +12,7 @@ class KafkaSettings(Section):
     bootstrap_servers: str = Field("127.0.0.1:9092", description="HOST:PORT, comma-separated.")
     client: Literal["kafka-python", "confluent-kafka"] = Field(
         "kafka-python",
-        description="confluent-kafka restores faster; it needs the `confluent` extra.",
+        description="confluent-kafka takes less CPU; it needs the `confluent` extra.",
     )
     prefix: str = Field(
         "oppscore",
