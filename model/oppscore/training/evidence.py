@@ -14,10 +14,9 @@ from oppscore.training.boosting import saved
 from oppscore.training.data import Fold, origins
 from oppscore.training.examples import Examples
 from oppscore.training.holdout import Holdout
-from oppscore.training.metrics import Outcomes
-from oppscore.training.table import Floats
+from oppscore.training.metrics import Outcomes, Z
+from oppscore.training.table import Floats, Indexes
 
-Z = 1.96
 MAX_BASELINE_ROWS = 40_000
 STRONG_ALONE = 0.58
 
@@ -64,14 +63,13 @@ def evaluate(schema: Schema, examples: Examples, holdout: Holdout, seed: int) ->
     if (seller := _role(examples, schema.roles.probability, folds)) is not None:
         predictions["seller"] = _as_probability(seller[origins(folds)], predictions["base_rate"])
     if (stages := _role(examples, schema.roles.stage, folds)) is not None:
-        spelt = {casefold(stage or ""): stage or "(none)" for stage in sorted(set(stages), key=str)}
-        names, codes = np.unique([spelt[casefold(s or "")] for s in stages], return_inverse=True)
+        names, codes = _coded(stages)
         predictions["stage"] = np.concatenate([baselines.rate_by(fold, codes) for fold in folds])
         for code, name in enumerate(names):
             rows = codes[origins(folds)] == code
             if (outcomes := holdout.outcomes.take(rows)).fewest >= 5:
                 within = {rival: values[rows] for rival, values in predictions.items()}
-                by_stage[str(name)] = outcomes.deals, _compare(within, outcomes)
+                by_stage[name] = outcomes.deals, _compare(within, outcomes)
     figures = _compare(predictions, holdout.outcomes)
     return Evidence(figures, by_stage, _powers(holdout, weak), predictions)
 
@@ -83,6 +81,15 @@ def _role(examples: Examples, name: str | None, folds: list[Fold]) -> Any:
         if named and examples.table.known(column)[origins(folds)].mean() > 0.5:
             return examples.table[column]
     return None
+
+
+def _coded(stages: Any) -> tuple[list[str], Indexes]:
+    """The stages' names, and each row's place among them. Spellings of one stage count as one."""
+    folded = {stage: casefold(stage or "") for stage in sorted(set(stages), key=str)}
+    spelt = {name: stage or "(none)" for stage, name in folded.items()}
+    names = sorted(set(spelt.values()))
+    code_of = {stage: names.index(spelt[name]) for stage, name in folded.items()}
+    return names, np.array([code_of[stage] for stage in stages])
 
 
 def _as_probability(stated: Floats, fallback: Floats) -> Floats:

@@ -1,6 +1,6 @@
 """Measures of a prediction, over weighted rows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from oppscore.training.table import Flags, Floats, Indexes
 
-RESAMPLES = 200
+Z = 1.96  # Standard errors on each side of a 95% interval.
 
 
 class Outcomes(NamedTuple):
@@ -58,15 +58,17 @@ class Outcomes(NamedTuple):
         return auc(scores, self.won, self.weight)
 
     def auc_interval(self, scores: Floats) -> tuple[float, float]:
-        """The 95% interval, from resampling deals."""
-        ranks, deals = (np.unique(part, return_inverse=True)[1] for part in (scores, self.deal))
-        random, count = np.random.default_rng(0), deals.max() + 1
-        draws = (
-            np.bincount(random.integers(count, size=count), None, count) for _ in range(RESAMPLES)
-        )
-        aucs = [_ranked_auc(ranks, self.won, self.weight * draw[deals]) for draw in draws]
-        low, high = np.quantile(aucs, [0.025, 0.975])
-        return float(low), float(high)
+        """The 95% interval, by DeLong's method with a deal's rows counted as one."""
+        ranks = np.unique(scores, return_inverse=True)[1]
+        wins, losses = (np.bincount(ranks, self.weight * side) for side in (self.won, ~self.won))
+        if not wins.any() or not losses.any():
+            return 0.5, 0.5
+        # For each row, the share of the other outcome's rows that it is ranked rightly against.
+        right = np.where(self.won, _below(losses)[ranks], 1 - _below(wins)[ranks])
+        area = float((wins * _below(losses)).sum() / wins.sum())
+        share = self.weight / np.where(self.won, wins.sum(), losses.sum())
+        error = float(np.linalg.norm(np.bincount(self.deal, (right - area) * share)))
+        return max(area - Z * error, 0), min(area + Z * error, 1)
 
     def bands(self, probability: Floats, count: int = 10) -> list["Band"]:
         """Rows in order of probability, in bands of about equal weight. Ties stay together."""
@@ -96,10 +98,11 @@ class Band(NamedTuple):
 
 def auc(scores: NDArray[np.floating], won: Flags, weight: Floats | None = None) -> float:
     ranks = np.unique(scores, return_inverse=True)[1]
-    return _ranked_auc(ranks, won, np.ones(len(won)) if weight is None else weight)
-
-
-def _ranked_auc(ranks: Indexes, won: Flags, weight: Floats) -> float:
+    weight = np.ones(len(won)) if weight is None else weight
     wins, losses = np.bincount(ranks, weight * won), np.bincount(ranks, weight * ~won)
-    pairs = wins.sum() * losses.sum()
-    return float((wins * (np.cumsum(losses) - losses / 2)).sum() / pairs) if pairs else 0.5
+    return float((wins * _below(losses)).sum() / wins.sum()) if wins.any() and losses.any() else 0.5
+
+
+def _below(weights: NDArray[Any]) -> Floats:
+    """For each rank, the share of the weight that is below it. A tie counts as half."""
+    return np.array((np.cumsum(weights) - weights / 2) / weights.sum())
