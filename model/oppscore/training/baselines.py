@@ -15,6 +15,7 @@ from oppscore.training.table import Floats
 
 WEAK_LEAVES = 8
 MAX_DEVIATIONS = 5
+DENSE = 0.1  # From this share of cells filled, a plain array is faster than a sparse one.
 PRIOR_DEALS = 2  # Keeps a small leaf's or stage's win rate off 0 and 1.
 
 
@@ -30,13 +31,14 @@ class Standardised:
         self._mean, self._scale = np.zeros(encoder.width), np.ones(encoder.width)
         self._mean[numbers] = mean[numbers]
         self._scale[numbers] = np.sqrt(np.where(spread > 0, spread, 1))[numbers]
-        self.features = np.unique(features) if len(features) else np.arange(1)
+        self.features = data.used
+        self._dense = len(features) > DENSE * len(data) * len(self.features)
 
     def __call__(self, data: Data) -> Any:
-        matrix = data.matrix.astype(float)
-        scaled = (matrix.data - self._mean[matrix.indices]) / self._scale[matrix.indices]
-        matrix.data = scaled.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)
-        return matrix[:, self.features]
+        matrix = data.matrix[:, self.features]
+        mean, scale = (by[self.features].take(matrix.indices) for by in (self._mean, self._scale))
+        matrix.data[:] = ((matrix.data - mean) / scale).clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)
+        return matrix.toarray() if self._dense else matrix
 
 
 @contextmanager
@@ -52,7 +54,7 @@ def logistic(fold: Fold) -> Floats:
     weight = weight * fold.train.outcomes.deals / weight.sum()
     with stopping_early():
         model = LogisticRegression(max_iter=300).fit(standardised(fold.train), won, weight)
-    return np.array(model.predict_proba(standardised(fold.test))[:, 1])
+    return np.array(model.predict_proba(standardised(fold.test))[:, 1], float)
 
 
 def base_rate(fold: Fold) -> Floats:

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import orjson
 import xgboost
 from scipy import sparse
 from scipy.special import expit
@@ -14,10 +15,12 @@ from oppscore.scoring.trees import MAX_LEAVES
 from oppscore.training.calibration import rescaled
 from oppscore.training.data import Data, Fold, tested
 from oppscore.training.settings import TrainingSettings
-from oppscore.training.table import Floats
+from oppscore.training.table import Floats, Indexes
 
 FIELD_DROPOUT = 0.15  # A single field is dropped at this share of the rate for groups.
+PLENTY = 25_000  # Deals. With so many, a copy of each row would double the time for little.
 STRIDE = 10  # Trees between looks at the validation loss.
+SHORTEST_PATH = 2.5  # Trees times their step. A best loss that comes sooner is luck.
 PATIENCE = 3  # Looks without a new best before stopping.
 
 
@@ -34,105 +37,151 @@ class Parameters:
     additive: bool = False  # Ours: each tree reads one group, so groups cannot interact.
 
 
+class Forest(NamedTuple):
+    """XGBoost pays for every feature at every node, so it is shown only those in use."""
+
+    booster: xgboost.Booster
+    features: Indexes  # The encoder's number for each of the booster's.
+    width: int  # The encoder's.
+
+    def widened(self) -> xgboost.Booster:
+        """The same trees, with features numbered as the encoder numbers them."""
+        model = orjson.loads(saved(self.booster))
+        model["learner"]["learner_model_param"]["num_feature"] = str(self.width)
+        for tree in model["learner"]["gradient_booster"]["model"]["trees"]:
+            tree["tree_param"]["num_feature"] = str(self.width)
+            tree["split_indices"] = self.features[tree["split_indices"]].tolist()
+        return xgboost.Booster({"nthread": 1}, model_file=bytearray(orjson.dumps(model)))
+
+
 class Validation(NamedTuple):
     loss: float  # After calibration.
     trees: int
     margins: Floats  # Of the folds' test rows.
     probability: Floats  # The same, calibrated.
-    boosters: list[xgboost.Booster]
+    forests: list[Forest]
 
 
 def fit(
-    data: Data, parameters: Parameters, trees: int, settings: TrainingSettings
+    data: Data,
+    parameters: Parameters,
+    trees: int,
+    settings: TrainingSettings,
+    copies: int | None = None,
 ) -> xgboost.Booster:
-    growth = _Growth(data, parameters, settings)
+    """`copies` of each row are added for dropout. By default, fewer rows get more of them."""
+    growth = _Growth(data, _prepared(data, settings, copies), parameters, settings.seed)
     growth.grow(trees)
-    return growth.booster
+    return growth.forest.widened()
 
 
-def validate(folds: list[Fold], parameters: Parameters, settings: TrainingSettings) -> Validation:
-    """Grow a forest for each fold, in step, for as long as their pooled loss falls."""
-    outcomes = tested(folds)
-    best = Validation(np.inf, 0, np.empty(0), np.empty(0), [])
-    growths = [_Growth(fold.train, parameters, settings, fold.test) for fold in folds]
-    with ExitStack() as stack:
-        # XGBoost keeps a forest's running predictions by thread, so each stays on its own.
-        threads = [stack.enter_context(ThreadPoolExecutor(1)) for _ in folds]
-        for trees in range(STRIDE, settings.max_trees + 1, STRIDE):
-            strides = [thread.submit(g.stride) for thread, g in zip(threads, growths, strict=True)]
-            margins = np.concatenate([stride.result() for stride in strides])
-            probability = expit(rescaled(margins, outcomes))
-            if (loss := outcomes.log_loss(probability)) < best.loss - 5e-5:
-                best = Validation(loss, trees, margins, probability, [])
-            elif trees >= best.trees + PATIENCE * STRIDE:
-                break
-    return best._replace(boosters=[growth.booster[: best.trees] for growth in growths])
+class Validator:
+    """Tries parameters on some folds, whose rows it prepares only once."""
+
+    def __init__(self, folds: list[Fold], settings: TrainingSettings) -> None:
+        self._folds, self._settings, self._outcomes = folds, settings, tested(folds)
+        self._trains = [_prepared(fold.train, settings) for fold in folds]
+        self._tests = [xgboost.DMatrix(f.test.matrix[:, f.train.used], nthread=1) for f in folds]
+
+    def validate(self, parameters: Parameters) -> Validation:
+        """Grow a forest for each fold, in step, for as long as their pooled loss falls."""
+        best = Validation(np.inf, 0, np.empty(0), np.empty(0), [])
+        fewest = min(SHORTEST_PATH / parameters.eta, self._settings.max_trees // STRIDE * STRIDE)
+        growths = [
+            _Growth(fold.train, matrix, parameters, self._settings.seed)
+            for fold, matrix in zip(self._folds, self._trains, strict=True)
+        ]
+        with ExitStack() as stack:
+            # XGBoost keeps a forest's running predictions by thread, so each stays on its own.
+            threads = [stack.enter_context(ThreadPoolExecutor(1)) for _ in growths]
+            for trees in range(STRIDE, self._settings.max_trees + 1, STRIDE):
+                strides = [
+                    thread.submit(growth.stride, test)
+                    for thread, growth, test in zip(threads, growths, self._tests, strict=True)
+                ]
+                margins = np.concatenate([stride.result() for stride in strides])
+                if trees < fewest:
+                    continue
+                probability = expit(rescaled(margins, self._outcomes))
+                if (loss := self._outcomes.log_loss(probability)) < best.loss - 5e-5:
+                    best = Validation(loss, trees, margins, probability, [])
+                elif trees >= best.trees + PATIENCE * STRIDE:
+                    break
+        forests = [growth.forest for growth in growths]
+        return best._replace(forests=[f._replace(booster=f.booster[: best.trees]) for f in forests])
 
 
 def margins_of(booster: xgboost.Booster, data: Data) -> Floats:
-    return _margins(booster, xgboost.DMatrix(data.matrix, nthread=1))
+    return np.array(booster.inplace_predict(data.matrix, predict_type="margin"), float)
 
 
 def saved(booster: xgboost.Booster) -> bytes:
     return bytes(booster.save_raw("json"))
 
 
-def _margins(booster: xgboost.Booster, matrix: xgboost.DMatrix) -> Floats:
-    return np.array(booster.predict(matrix, output_margin=True, validate_features=False), float)
-
-
 class _Growth:
     def __init__(
-        self,
-        data: Data,
-        parameters: Parameters,
-        settings: TrainingSettings,
-        test: Data | None = None,
+        self, data: Data, matrix: xgboost.DMatrix, parameters: Parameters, seed: int
     ) -> None:
-        self._train = _with_dropout(data, settings)
-        self._test = xgboost.DMatrix((test or data.take(np.arange(1))).matrix, nthread=1)
         options = asdict(parameters) | {
             "objective": "binary:logistic",
             "base_score": min(max(data.outcomes.rate, 0.001), 0.999),
             "max_leaves": MAX_LEAVES,
             "nthread": 1,  # Its threads spin, and on a busy machine cost more than they give.
-            "seed": settings.seed,
+            "seed": seed,
             "seed_per_iteration": True,  # Whichever thread grows the tree.
         }
         if options.pop("additive"):
-            group = data.encoder.group_of[data.encoder.column_of]
+            group = data.encoder.group_of[data.encoder.column_of[data.used]]
             members = [np.flatnonzero(group == number).tolist() for number in np.unique(group)]
             options["interaction_constraints"] = str(members)
-        self.booster = xgboost.Booster(options, [self._train, self._test])
+        self._matrix, self._booster = matrix, xgboost.Booster(options, [matrix])
+        self.forest = Forest(self._booster, data.used, data.encoder.width)
 
     def grow(self, trees: int) -> None:
-        grown = self.booster.num_boosted_rounds()
+        grown = self._booster.num_boosted_rounds()
         for tree in range(grown, grown + trees):
-            self.booster.update(self._train, tree)
+            self._booster.update(self._matrix, tree)
 
-    def stride(self) -> Floats:
+    def stride(self, test: xgboost.DMatrix) -> Floats:
         self.grow(STRIDE)
-        return _margins(self.booster, self._test)
+        margins = self._booster.predict(test, output_margin=True, validate_features=False)
+        return np.array(margins, float)
 
 
-def _with_dropout(data: Data, settings: TrainingSettings) -> xgboost.DMatrix:
-    """The rows as they are, and copies with whole groups and single fields put back to defaults."""
-    random = np.random.default_rng(settings.seed)
-    copies = (3 if len(data) < 1500 else 2 if len(data) < 6000 else 1) * (settings.dropout > 0)
-    parts = [data.matrix, *(_dropped(data, settings.dropout, random) for _ in range(copies))]
+def _prepared(data: Data, settings: TrainingSettings, copies: int | None = None) -> xgboost.DMatrix:
+    parts = _with_dropout(data, settings, _copies_for(data) if copies is None else copies)
     won, weight, _ = data.outcomes
     weight = weight * data.outcomes.deals / weight.sum() / len(parts)
-    return xgboost.QuantileDMatrix(
-        sparse.vstack(parts),
+    return xgboost.DMatrix(
+        sparse.vstack(parts)[:, data.used],
         np.tile(won, len(parts)),
         weight=np.tile(weight, len(parts)),
         nthread=1,
     )
 
 
-def _dropped(data: Data, rate: float, random: np.random.Generator) -> Any:
-    encoder, rows = data.encoder, data.rows
+def _copies_for(data: Data) -> int:
+    if data.outcomes.deals >= PLENTY:
+        return 0
+    return 3 if len(data) < 1500 else 2 if len(data) < 6000 else 1
+
+
+def _with_dropout(data: Data, settings: TrainingSettings, copies: int) -> list[Any]:
+    """The rows as they are, and copies with whole groups and single fields put back to defaults."""
+    random, rate = np.random.default_rng(settings.seed), settings.dropout
+    if not rate:
+        return [data.matrix]
+    if not copies:  # Half of the rows stand in for one.
+        return [_dropped(data, random.choice([0, rate], (len(data), 1)), random)]
+    return [data.matrix, *(_dropped(data, rate, random) for _ in range(copies))]
+
+
+def _dropped(data: Data, rate: float | Floats, random: np.random.Generator) -> Any:
+    encoder, matrix = data.encoder, data.matrix
     groups = random.random((len(data), len(encoder.groups))) >= rate
     fields = random.random((len(data), len(data.sources))) >= rate * FIELD_DROPOUT
-    kept = groups[:, encoder.group_of] & fields[:, data.source_of]
-    return encoder.matrix(rows.keep(kept[rows.owners, encoder.column_of[rows.features]]))
+    columns = groups[:, encoder.group_of] & fields[:, data.source_of]
+    kept = columns[data.rows.owners, encoder.column_of.take(matrix.indices)]
+    starts = np.concatenate([[0], np.cumsum(kept)])[matrix.indptr]
+    return sparse.csr_matrix((matrix.data[kept], matrix.indices[kept], starts), matrix.shape)

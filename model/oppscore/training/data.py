@@ -39,13 +39,22 @@ class Data:
     def source_of_feature(self) -> NDArray[np.int32]:
         return self.source_of.take(self.encoder.column_of)
 
-    @property
+    @cached_property
     def matrix(self) -> Any:
         return self.encoder.matrix(self.rows)
 
+    @cached_property
+    def used(self) -> Indexes:
+        """The features that some row has, and never none. A bag of words leaves most unused."""
+        seen = np.zeros(self.encoder.width, bool)
+        seen[self.rows.features] = True
+        return np.flatnonzero(seen) if seen.any() else np.arange(1)
+
     def take(self, rows: Flags | Indexes) -> "Data":
         some = np.arange(len(self))[rows]
-        return Data(self.encoder, self.rows.take(some), self.outcomes.take(some), self.origin[some])
+        part = self.matrix[some]  # Its entries are in order, so no part is sorted again.
+        taken = Rows(part.indptr.astype(np.int64), part.indices, part.data)
+        return Data(self.encoder, taken, self.outcomes.take(some), self.origin[some])
 
     def weighted(self, weight: Floats) -> "Data":
         """With these weights, which are by example. A row that has none is left out."""

@@ -54,14 +54,14 @@ def run_holdout(
     slope = slope_of(validation.margins[rows], outcomes.take(rows))
     if split is None:
         calibration = calibrated(slope, validation.margins, outcomes)
-        return Holdout(
-            None, tuning, tuning.folds, validation.boosters, calibration, validation.margins
-        )
+        boosters = [forest.widened() for forest in validation.forests]
+        return Holdout(None, tuning, tuning.folds, boosters, calibration, validation.margins)
     progress("Testing on later deals")
-    booster = validation.boosters[0]
     if len(tuning.folds) > 1:  # With few deals, the fifth that validation held back matters.
         train = split.train.without(tuning.shortlist.cut)
         booster = fit(train, tuning.parameters, validation.trees, settings)
+    else:
+        booster = validation.forests[0].widened()
     calibration = calibrated(slope, margins_of(booster, split.train), split.train.outcomes)
     return Holdout(cut, tuning, [split], [booster], calibration, margins_of(booster, split.test))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.stats import rankdata
 
-from oppscore.training.boosting import Validation, margins_of, validate
+from oppscore.training.boosting import Validation, Validator, margins_of
 from oppscore.training.data import Data, Fold, tested
 from oppscore.training.examples import Examples
 from oppscore.training.holdout import ENOUGH, Holdout
@@ -44,7 +44,7 @@ def recency_of(
         faded = replace(data, outcomes=data.outcomes._replace(weight=weight))
         train = faded.take(~np.isin(data.outcomes.deal, held.outcomes.deal))
         folds = [Fold(train.at_most(MAX_ROWS, settings.seed), held)]
-        validation = validate(folds, holdout.tuning.parameters, settings)
+        validation = Validator(folds, settings).validate(holdout.tuning.parameters)
         return Recency(half_life, faded, held.outcomes, validation)
 
     even, best = attempt(np.inf), min(map(attempt, HALF_LIVES), key=lambda r: r.validation.loss)

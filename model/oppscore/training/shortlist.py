@@ -25,11 +25,14 @@ def importances(data: Data, seed: int) -> dict[str, float]:
         learning_rate_init=0.005,
         max_iter=min(max(STEPS * batch // len(fold.train), 5), 60),
         random_state=seed,
+        shuffle=False,  # Its own shuffling costs more than its learning, so it is done once here.
     )
+    random = np.random.default_rng(seed)
+    order = random.permutation(len(fold.train))
     with stopping_early():
-        network.fit(standardised(fold.train), fold.train.outcomes.won)
+        network.fit(standardised(fold.train)[order], fold.train.outcomes.won[order])
     inputs, sources = standardised(fold.test), data.source_of_feature[standardised.features]
-    summed, random = inputs @ network.coefs_[0], np.random.default_rng(seed)
+    summed = inputs @ network.coefs_[0]
 
     def loss(first: Floats) -> float:
         layer = first + network.intercepts_[0]
@@ -37,11 +40,11 @@ def importances(data: Data, seed: int) -> dict[str, float]:
             layer = np.maximum(layer, 0) @ weights + bias
         return fold.test.outcomes.margin_loss(layer[:, 0])
 
-    found = {}
+    found, whole = {}, loss(summed)
     for source in np.unique(sources):
         own = inputs[:, sources == source] @ network.coefs_[0][sources == source]
         shuffled = [loss(summed - own + random.permutation(own)) for _ in range(SHUFFLES)]
-        found[data.sources[source]] = float(np.mean(shuffled)) - loss(summed)
+        found[data.sources[source]] = float(np.mean(shuffled)) - whole
     return found
 
 

@@ -7,7 +7,7 @@ from math import exp, log
 from random import Random
 
 from oppscore.training import shortlist
-from oppscore.training.boosting import Parameters, Validation, validate
+from oppscore.training.boosting import Parameters, Validation, Validator
 from oppscore.training.data import Data, Fold, tested
 from oppscore.training.settings import TrainingSettings
 
@@ -16,6 +16,7 @@ SEARCH_BUDGET = 7_000  # Rows times folds, for one trial.
 FINAL_BUDGET = 20_000
 QUICK_BUDGET = 2_500
 FEW_DEALS = 800
+HASTE = 2.5  # A trial takes longer steps than the model would, and so needs fewer trees.
 MIN_FEATURES = 5  # For a split to choose among.
 
 # Interactions that are not really there cost little accuracy, and spoil the drivers.
@@ -52,7 +53,7 @@ def tune(
     progress("Choosing the number of trees")
     thorough = settings.trials or settings.shortlist
     folds = data.folds(settings.seed, FINAL_BUDGET if thorough else QUICK_BUDGET)
-    validation = validate(folds, parameters, settings)
+    validation = Validator(folds, settings).validate(parameters)
     if not settings.shortlist:
         return Tuning(parameters, Shortlist(), folds, validation)
     progress("Ranking fields with a neural network")
@@ -65,7 +66,7 @@ def tune(
     if ranking.proposed:
         progress("Checking the shortlist")
         fewer = [Fold(f.train.without(cut), f.test) for f, cut in zip(folds, cuts, strict=True)]
-        shorter = validate(fewer, parameters, settings)
+        shorter = Validator(fewer, settings).validate(parameters)
         ranking = replace(ranking, losses=(validation.loss, shorter.loss))
         # A tie is not enough: validation cannot see a small true effect, but its driver would go.
         gain, error = tested(folds).gain(shorter.probability, over=validation.probability)
@@ -76,21 +77,23 @@ def tune(
 
 def _search(data: Data, settings: TrainingSettings, progress: Progress) -> Parameters:
     """The default stands unless another clearly beats it, since a narrow win is often luck."""
-    errors, haste = (2, 1) if data.outcomes.deals < FEW_DEALS else (1, 2.5)
+    few = data.outcomes.deals < FEW_DEALS
     best, *others = islice(_candidates(data, settings.seed), settings.trials + 1)
     path = 10.0  # Trees times their step, at the best loss. This is a guess, for want of a search.
     if others:
         folds = data.at_most(SEARCH_ROWS, settings.seed).folds(settings.seed + 2, SEARCH_BUDGET)
-        outcomes, predictions, paths = tested(folds), {}, {}
+        validator, outcomes, predictions, paths = Validator(folds, settings), tested(folds), {}, {}
         for trial, parameters in enumerate([best, *others], 1):
             progress(f"Searching for parameters ({trial} of {len(others) + 1})")
+            haste = 1 if few and parameters is best else HASTE  # Luck evens out over many trees.
             hasty = replace(parameters, eta=min(haste * parameters.eta, 0.4))
-            validation = validate(folds, hasty, settings)
+            validation = validator.validate(hasty)
             predictions[parameters] = validation.probability
             paths[parameters] = validation.trees * hasty.eta
         gains = {
             other: outcomes.gain(predictions[other], over=predictions[best]) for other in others
         }
+        errors = 2 if few else 1
         better = [other for other, (gain, error) in gains.items() if gain > errors * error]
         best = max(better, key=gains.__getitem__, default=best)
         path = paths[best]
@@ -105,7 +108,7 @@ def _candidates(data: Data, seed: int) -> Iterator[Parameters]:
         return round(exp(random.uniform(log(low), log(high))), 2)
 
     if deals < FEW_DEALS:
-        share = min(round(MIN_FEATURES / data.encoder.width, 2), 1)
+        share = min(round(MIN_FEATURES / len(data.used), 2), 1)
         yield replace(VARIED, colsample_bynode=max(VARIED.colsample_bynode, share))
     yield ADDITIVE
     for depth, additive in cycle([(4, False), (6, True), (6, False), (2, False), (3, False)]):
