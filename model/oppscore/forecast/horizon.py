@@ -6,6 +6,8 @@ that any close fills in can therefore never pass for a sign that a close is near
 """
 
 from collections.abc import Iterator
+from sys import maxsize
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import xgboost
@@ -18,16 +20,20 @@ from oppscore.training.boosting import Parameters, fit, margins_of
 from oppscore.training.data import Data
 from oppscore.training.metrics import Outcomes
 from oppscore.training.settings import TrainingSettings
-from oppscore.training.table import Flags, Floats
+from oppscore.training.table import Floats, Indexes
 
 FOLDS = 3
 TREES = 40
-PARAMETERS = Parameters(max_depth=3, eta=0.15, min_child_weight=2, reg_lambda=5)
+PARAMETERS = Parameters(
+    max_depth=2, eta=0.3, min_child_weight=2, reg_lambda=20, colsample_bynode=0.3
+)
 MAX_ROWS = 5000  # For the win model, which only has to rank.
 KNOTS = 10
 WORDS = 256  # The width of a bag of words.
 QUARTER = 365.25 / 4
 FEWEST_PERIODS = 2  # With one, nothing would show how periods differ.
+
+_ENCODED: WeakKeyDictionary[Pipeline, tuple[Data, list[Data]]] = WeakKeyDictionary()
 
 
 class HorizonModel:
@@ -35,17 +41,19 @@ class HorizonModel:
 
     def __init__(self, pipeline: Pipeline, day: int, settings: TrainingSettings) -> None:
         self._pipeline, self._day, self._settings = pipeline, day, settings
-        self._past = past = pipeline.past.take(pipeline.past.day + pipeline.days <= day)
+        settled = pipeline.past.day + pipeline.days <= day
+        self._rows = np.flatnonzero(settled)  # Its own, among all of the pipeline's past rows.
+        self._past = past = pipeline.past.take(settled)
         self._soon = past.won_within(pipeline.days)
 
     @property
     def wins(self) -> int:
         """The deals that it has seen won within a horizon."""
-        return len(np.unique(self._past.deal[self._soon]))
+        return _distinct(self._past.deal[self._soon])
 
     @property
     def misses(self) -> int:
-        return len(np.unique(self._past.deal[~self._soon]))
+        return _distinct(self._past.deal[~self._soon])
 
     @property
     def is_ready(self) -> bool:
@@ -58,46 +66,37 @@ class HorizonModel:
         return 1 + float(np.ptp(self._past.day)) / self._pipeline.days if len(self._soon) else 0
 
     def of(self, present: PipelineSnapshots, random: np.random.Generator) -> Prospects:
-        past, now = self._encode(present)
-        win_logits = self._win_logits(past, now, present)
-        then, design = map(np.column_stack, zip(*self._terms(win_logits, present), strict=True))
-        design, regression = self._timing(then, design, present)
+        past, folds = _encoded(self._pipeline)
+        now = _data(past.encoder, self._pipeline, present)
+        terms = zip(*self._terms(self._win_logits(past, folds, now), present), strict=True)
+        # A term's values lie together in memory, which is how the regression reads them.
+        then, design = (np.vstack(some).T for some in terms)
+        design, regression = self._timing(then, design)
         return Prospects(design, regression.draws(random), *self._worth(past, now, present))
 
-    def _encode(self, present: PipelineSnapshots) -> tuple[Data, Data]:
-        columns = self._pipeline.columns
-        once = self._past.table.take(np.unique(self._past.deal, return_index=True)[1])
-        encoder = Encoder.fit(columns, once.facts(columns), buckets=WORDS)
-
-        def data(views: PipelineSnapshots, won: Flags) -> Data:
-            size = len(views.table)
-            rows = encoder.encode(views.table.facts(columns), size)
-            return Data(encoder, rows, Outcomes(won, np.ones(size), views.deal), np.arange(size))
-
-        return data(self._past, self._past.won), data(present, np.zeros(len(present.deal), bool))
-
-    def _win_logits(
-        self, past: Data, now: Data, present: PipelineSnapshots
-    ) -> tuple[Floats, Floats]:
+    def _win_logits(self, past: Data, folds: list[Data], now: Data) -> tuple[Floats, Floats]:
         """Each row's log odds of ever being won, from a model that never saw its deal."""
-        win_logits = np.zeros(len(past)), np.zeros(len(now))
+        then, today = np.zeros(len(past)), np.zeros(len(now))
         ended = self._past.closed < self._day + 1
-        for fold in range(FOLDS if self._pipeline.columns else 0):
-            others = past.take(ended & (self._past.deal % FOLDS != fold))
-            if others.outcomes.fewest:
-                sample = others.at_most(MAX_ROWS, self._settings.seed)
-                booster = fit(sample, PARAMETERS, TREES, self._settings)
-                for logits, data, views in zip(
-                    win_logits, (past, now), (self._past, present), strict=True
-                ):
-                    if (own := views.deal % FOLDS == fold).any():
-                        logits[own] = margins_of(booster, data.take(own))
-        return win_logits
+        random = np.random.default_rng(self._settings.seed)
+        for fold, unseen in enumerate(folds if self._pipeline.columns else ()):
+            others = self._rows[ended & (self._past.deal % FOLDS != fold)]
+            # Single rows rather than whole deals, since a deal's rows are much alike.
+            sample = past.take(random.permutation(others)[:MAX_ROWS])
+            if sample.outcomes.fewest:
+                booster = fit(sample, PARAMETERS, TREES, self._settings, copies=0)
+                for logits, data in ((then, unseen), (today, _fold(now, fold))):
+                    if len(data):
+                        logits[data.origin] = margins_of(booster, data)
+        return then[self._rows], today
 
     def _terms(
         self, win_logits: tuple[Floats, Floats], present: PipelineSnapshots
     ) -> Iterator[tuple[Floats, ...]]:
-        """The regression's columns, each for the past and for the present. The first is 1."""
+        """The regression's terms, a row each, for the past and for the present.
+
+        The first is 1, and the last two are the quarter's wave.
+        """
         past, pace = self._past, self._pipeline.pace
         yield np.ones(len(past.age)), np.ones(len(present.age))
         yield win_logits
@@ -108,20 +107,19 @@ class HorizonModel:
         if stage := pace.get("stage"):
             encoder = Encoder.fit([stage], past.table.facts([stage]))
             rows = (encoder.encode(v.table.facts([stage]), len(v.age)) for v in (past, present))
-            marks = (encoder.matrix(some).toarray() for some in rows)
-            yield from _centred(*(np.where(mark[:, :1], mark[:, 1:], np.nan) for mark in marks))
+            marks = (encoder.matrix(some).T.toarray(order="C") for some in rows)
+            yield from _centred(*(np.where(mark[:1], mark[1:], np.nan) for mark in marks))
+        yield _wave(past.day), _wave(present.day)
 
-    def _timing(
-        self, then: Floats, now: Floats, present: PipelineSnapshots
-    ) -> tuple[Floats, Regression]:
-        """Add the rhythm of the quarter, where at least two quarters show that there is one."""
+    def _timing(self, then: Floats, now: Floats) -> tuple[Floats, Regression]:
+        """Keep the rhythm of the quarter where at least two quarters show that there is one."""
         past, days, periods = self._past, self._pipeline.days, self.periods
-        plain = Regression(then, self._soon, past, periods)
+        plain = Regression(then[:, :-2], self._soon, past, periods)
         if periods >= 6 and days < QUARTER * 0.7 and periods * days >= 2 * QUARTER - days:
-            waved = Regression(_with_quarter(then, past.day), self._soon, past, periods, spent=3)
+            waved = Regression(then, self._soon, past, periods, spent=3, simpler=plain)
             if waved.beats(plain):
-                return _with_quarter(now, present.day), waved
-        return now, plain
+                return now, waved
+        return now[:, :-2], plain
 
     def _worth(
         self, past: Data, now: Data, present: PipelineSnapshots
@@ -134,8 +132,9 @@ class HorizonModel:
         before, worth = self._past.amount[won], present.amount.copy()
         # Zero is what sellers put down when they do not know yet.
         blanks = [np.nan_to_num(amounts) == 0 for amounts in (before, worth)]
-        guesses = self._guesses(past.take(won), final, now) if any(map(np.any, blanks)) else (0, 0)
-        before, worth = map(np.where, blanks, guesses, (before, worth))
+        if any(map(np.any, blanks)):
+            guesses = self._guesses(past.take(self._rows[won]), final, now)
+            before, worth = map(np.where, blanks, guesses, (before, worth))
         growth = final.sum() / before.sum() if before.sum() else 1
         scatter = np.linalg.norm(final - growth * before) / (np.linalg.norm(growth * before) or 1)
         return growth * worth, float(scatter)
@@ -152,30 +151,63 @@ class HorizonModel:
         return tuple(booster.predict(matrix).astype(float) for matrix in matrices)
 
 
+def _encoded(pipeline: Pipeline) -> tuple[Data, list[Data]]:
+    """All past rows and their folds, encoded once for the forecast and its back-tests.
+
+    Every category gets a feature, so later rows do not decide how earlier ones are read.
+    """
+    if pipeline not in _ENCODED:
+        columns, past = pipeline.columns, pipeline.past
+        facts = past.table.facts(columns)
+        encoder = Encoder.fit(columns, facts, min_count=1, max_categories=maxsize, buckets=WORDS)
+        data = _data(encoder, pipeline, past)
+        _ENCODED[pipeline] = data, [_fold(data, fold) for fold in range(FOLDS)]
+    return _ENCODED[pipeline]
+
+
+def _data(encoder: Encoder, pipeline: Pipeline, views: PipelineSnapshots) -> Data:
+    size = len(views.deal)
+    rows = encoder.encode(views.table.facts(pipeline.columns), size)
+    return Data(encoder, rows, Outcomes(views.won, np.ones(size), views.deal), np.arange(size))
+
+
+def _fold(data: Data, fold: int) -> Data:
+    return data.take(data.outcomes.deal % FOLDS == fold)
+
+
+def _distinct(deals: Indexes) -> int:
+    return int(np.count_nonzero(np.bincount(deals)))
+
+
 def _curve(past: Floats, present: Floats) -> Iterator[tuple[Floats, ...]]:
     """A piecewise linear effect, flat beyond the values seen."""
     if not np.isnan(past).all():
         knots = np.unique(np.nanquantile(past, np.linspace(0.01, 0.99, KNOTS)))
-        peaks = np.eye(len(knots))
+        places = np.arange(len(knots))
         yield from _centred(
-            *(
-                np.array([np.interp(days, knots, peak) for peak in peaks]).T
-                for days in (past, present)
-            )
+            *(_peaks(np.interp(days, knots, places), places) for days in (past, present))
         )
+
+
+def _peaks(position: Floats, places: Indexes) -> Floats:
+    """A term for each place: 1 there, and falling to 0 at its neighbours."""
+    return np.array([np.maximum(1 - np.abs(position - place), 0) for place in places])
 
 
 def _centred(past: Floats, present: Floats) -> Iterator[tuple[Floats, ...]]:
     """A missing value counts as average, but for what earlier missing values have shown."""
-    missing = [np.isnan(terms).any(axis=1) for terms in (past, present)]
+    missing = [np.isnan(terms).any(axis=0) for terms in (past, present)]
     if not missing[0].all():
-        mean = np.nanmean(past, axis=0)
-        yield np.nan_to_num(past - mean), np.nan_to_num(present - mean)
+        mean = past.mean(axis=1, keepdims=True, where=~missing[0])
+        centred = past - mean, present - mean
+        for terms, unknown in zip(centred, missing, strict=True):
+            terms[:, unknown] = 0
+        yield centred
         if missing[0].any():
             yield tuple(np.array(flags, float) for flags in missing)
 
 
-def _with_quarter(design: Floats, days: Floats) -> Floats:
-    """A wave of any phase, so a fiscal year may start in any month."""
+def _wave(days: Floats) -> Floats:
+    """The quarter as a wave of any phase, so a fiscal year may start in any month."""
     angle = 2 * np.pi * days / QUARTER
-    return np.column_stack([design, np.sin(angle), np.cos(angle)])
+    return np.array([np.sin(angle), np.cos(angle)])

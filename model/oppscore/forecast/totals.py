@@ -5,13 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
-from scipy.special import expit
 
 from oppscore.training.table import Floats
 
 DRAWS = 2000
 COVERAGE = 0.8
-_BLOCK = 1000  # Deals drawn at once, to bound memory.
+_BLOCK = 64  # Deals drawn at once, so that their draws stay in the processor's cache.
 
 
 class Estimate(BaseModel):
@@ -39,10 +38,11 @@ class Prospects(NamedTuple):
         expected, drawn = np.zeros(3), np.zeros((3, DRAWS))
         for start in range(0, len(deals), _BLOCK):
             block = deals[start : start + _BLOCK]
-            chances = expit(self.design[block] @ self.weights)
+            logits = (self.design[block] @ self.weights).astype(np.float32)
+            chances = 0.5 + np.tanh(logits / 2) / 2  # The sigmoid, in the form NumPy does fastest.
             powers = worth[block] ** np.arange(3)[:, None]  # Count, amount and its square.
-            expected += powers @ chances.mean(axis=1)
-            drawn += powers @ (random.random(chances.shape) < chances)
+            expected += powers @ chances.mean(axis=1, dtype=float)
+            drawn += powers @ (random.random(chances.shape, np.float32) < chances)
         amounts = drawn[1] + self.scatter * np.sqrt(drawn[2]) * random.standard_normal(DRAWS)
         return Total(
             deals=len(deals),
