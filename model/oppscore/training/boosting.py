@@ -18,7 +18,6 @@ from oppscore.training.settings import TrainingSettings
 from oppscore.training.table import Floats, Indexes
 
 FIELD_DROPOUT = 0.15  # A single field is dropped at this share of the rate for groups.
-PLENTY = 25_000  # Deals. With so many, a copy of each row would double the time for little.
 STRIDE = 10  # Trees between looks at the validation loss.
 SHORTEST_PATH = 2.5  # Trees times their step. A best loss that comes sooner is luck.
 PATIENCE = 3  # Looks without a new best before stopping.
@@ -162,8 +161,6 @@ def _prepared(data: Data, settings: TrainingSettings, copies: int | None = None)
 
 
 def _copies_for(data: Data) -> int:
-    if data.outcomes.deals >= PLENTY:
-        return 0
     return 3 if len(data) < 1500 else 2 if len(data) < 6000 else 1
 
 
