@@ -7,6 +7,7 @@ horizon has passed after each such day, so no row's result is censored.
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import floor, inf
+from sys import maxsize
 
 import numpy as np
 
@@ -16,14 +17,19 @@ from oppscore.crm.state import GONE, State
 from oppscore.crm.values import DAY
 from oppscore.features.builder import Deals, FeatureBuilder, fields_read
 from oppscore.features.columns import Column, Kind
+from oppscore.features.encoder import Encoder
 from oppscore.features.measures import MeasureName, Values
+from oppscore.training.data import Data
 from oppscore.training.examples import examples_of
 from oppscore.training.feature_selection import usable_columns
 from oppscore.training.history import open_at_end_of, read_history
+from oppscore.training.metrics import Outcomes
 from oppscore.training.table import Flags, Floats, Indexes, Table, key
 
 SPACING = 15  # Days between past views, roughly. The horizon is a whole number of these steps.
 MAX_VIEWS = 60
+FOLDS = 3
+WORDS = 256  # The width of a bag of words.
 COVERED = 0.9  # The share of deals that must have dates, or a history for it to be used.
 
 # What tells how soon a deal will close, besides its age, and what sellers forecast from.
@@ -97,6 +103,28 @@ class Pipeline:
     @cached_property
     def past(self) -> PipelineSnapshots:
         return self._on(self.past_days)
+
+    @cached_property
+    def encoded(self) -> Data:
+        """The past rows, encoded once for the forecast and all its back-tests."""
+        return self.encode(self.past)
+
+    @cached_property
+    def folds(self) -> list[Data]:
+        return [fold_of(self.encoded, fold) for fold in range(FOLDS)]
+
+    def encode(self, views: PipelineSnapshots) -> Data:
+        size = len(views.deal)
+        rows = self._encoder.encode(views.table.features(self.columns), size)
+        return Data(
+            self._encoder, rows, Outcomes(views.won, np.ones(size), views.deal), np.arange(size)
+        )
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        """Every category gets a feature, so later rows do not decide how earlier ones are read."""
+        values = self.past.table.features(self.columns)
+        return Encoder.fit(self.columns, values, min_count=1, max_categories=maxsize, buckets=WORDS)
 
     def present(self, today: int) -> PipelineSnapshots:
         if today < self.data_ends:
@@ -195,6 +223,10 @@ class Pipeline:
                     f"when they {verb}. Export that date and name it as `{role}` under [roles], "
                     "or add a [[history]]."
                 )
+
+
+def fold_of(data: Data, fold: int) -> Data:
+    return data.take(data.outcomes.deal % FOLDS == fold)
 
 
 def _column(field: str, measure: MeasureName, kind: Kind) -> Column:

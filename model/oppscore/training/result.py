@@ -1,6 +1,7 @@
 """Everything that training found out, for the model's card and for its report."""
 
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ class TrainingResult:
     recency: Recency | None
     verdict: Verdict
 
-    @property
+    @cached_property
     def counts(self) -> dict[str, int]:
         lives, examples = self.history.lifecycles, self.examples
         stale = self.history.end - examples.stale_after
