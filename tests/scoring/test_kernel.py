@@ -38,7 +38,7 @@ def history(random, size):
     def sometimes(values):
         return [None if random.random() < 0.2 else value for value in values]
 
-    facts = [
+    values = [
         sometimes(random.normal(0, 1000, size).tolist()),
         sometimes(random.choice(list("abcdefgh"), size, p=[0.166] * 6 + [0.002] * 2).tolist()),
         sometimes(random.integers(-2, 3, size).astype(float).tolist()),
@@ -46,15 +46,15 @@ def history(random, size):
         sometimes([" ".join(random.choice(WORDS, 2)) for _ in range(size)]),
         sometimes(random.poisson(2, size).astype(float).tolist()),
     ]
-    return facts, random.random(size) < [0.7 if (a or 0) > 0 else 0.3 for a in facts[0]]
+    return values, random.random(size) < [0.7 if (a or 0) > 0 else 0.3 for a in values[0]]
 
 
 @pytest.fixture(scope="module", params=[(1, 3), (4, 40), (6, 33), (6, 0)], ids=str)
 def fitted(request):
     depth, rounds = request.param
-    facts, won = history(np.random.default_rng(depth), 3000)
-    encoder = Encoder.fit(COLUMNS, columnar(facts), min_count=8, buckets=16)
-    data = xgboost.DMatrix(encoder.matrix(encoder.encode(columnar(facts), len(won))), won)
+    values, won = history(np.random.default_rng(depth), 3000)
+    encoder = Encoder.fit(COLUMNS, columnar(values), min_count=8, buckets=16)
+    data = xgboost.DMatrix(encoder.matrix(encoder.encode(columnar(values), len(won))), won)
     parameters = {"objective": "binary:logistic", "max_depth": depth, "min_child_weight": 0}
     booster = xgboost.train(parameters | {"base_score": 0.4, "nthread": 1}, data, rounds)
     saved = bytes(booster.save_raw("json"))
@@ -84,13 +84,13 @@ def deals(thresholds):
 @settings(max_examples=60)
 def test_score_and_every_impact_equal_the_literal_method(fitted, data):
     encoder, booster, kernel, thresholds = fitted
-    facts = data.draw(deals(thresholds))
-    size = len(facts[0])
-    margins = kernel.margins(encoder.encode(columnar(facts), size))
+    values = data.draw(deals(thresholds))
+    size = len(values[0])
+    margins = kernel.margins(encoder.encode(columnar(values), size))
 
     for place, group in enumerate([*encoder.groups, None]):
         reset = [
-            [None] * size if c.group == group else v for c, v in zip(COLUMNS, facts, strict=True)
+            [None] * size if c.group == group else v for c, v in zip(COLUMNS, values, strict=True)
         ]
         literal = booster.inplace_predict(encoder.matrix(encoder.encode(columnar(reset), size)))
         np.testing.assert_allclose(1 / (1 + np.exp(-margins[:, place])), literal, atol=1e-6, rtol=0)
@@ -100,11 +100,11 @@ def test_score_and_every_impact_equal_the_literal_method(fitted, data):
 @settings(max_examples=25)
 def test_batch_size_never_changes_a_score(fitted, data):
     encoder, _, kernel, thresholds = fitted
-    facts = data.draw(deals(thresholds))
-    together = kernel.margins(encoder.encode(columnar(facts), len(facts[0])))
+    values = data.draw(deals(thresholds))
+    together = kernel.margins(encoder.encode(columnar(values), len(values[0])))
 
     for deal, margins in enumerate(together):
-        alone = kernel.margins(encoder.encode(columnar([values[deal]] for values in facts), 1))
+        alone = kernel.margins(encoder.encode(columnar([values[deal]] for values in values), 1))
         assert alone[0].tolist() == margins.tolist()
 
 

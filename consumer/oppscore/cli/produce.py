@@ -67,6 +67,9 @@ def produce(
 
         with Cluster(settings.kafka) as cluster:
             say(f"Published {cluster.publish(events):,} events to {cluster.topics.changes.name}.")
+    if lines and (dropped := lines.dropped):
+        names = ", ".join(dropped[:_REPORTED]) + (", ..." if len(dropped) > _REPORTED else "")
+        say(f"Left out these fields, which are undeclared or personal data: {names}.")
     if lines and lines.faults:
         for number, reason in islice(lines.faults.items(), _REPORTED):
             say(f"{file}, line {number}: {reason}")

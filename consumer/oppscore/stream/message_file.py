@@ -29,6 +29,11 @@ class MessageFile:
         self._decode = decoder(source, schema)
         self._intake = Intake(schema) if schema else None
 
+    @property
+    def dropped(self) -> list[str]:
+        """The fields that were left out so far, as `table.field`."""
+        return sorted(map(".".join, self._intake.dropped)) if self._intake else []
+
     def events(self) -> Iterator[Event]:
         now = datetime.now(UTC).timestamp()
         for number, value in self._lines:

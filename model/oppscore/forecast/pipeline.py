@@ -78,7 +78,8 @@ class Pipeline:
         self._require_dates()
         self.undated = int((np.isnan(self._opened) & history.lifecycles.open).sum())
         self._examples, self.data_ends = examples_of(history), self._data_ends(clock)
-        self.end = self.data_ends if as_of is None else min(as_of, self.data_ends)
+        self.is_past = as_of is not None and as_of < min(self.data_ends, clock)
+        self.end = as_of if as_of is not None and self.is_past else self.data_ends
         self.past_days, self.replayed = self._choose_days()
 
     @cached_property
@@ -127,19 +128,18 @@ class Pipeline:
         return Encoder.fit(self.columns, values, min_count=1, max_categories=maxsize, buckets=WORDS)
 
     def present(self, today: int) -> PipelineSnapshots:
-        if today < self.data_ends:
+        if self.is_past:
             return self._on([today])
         deals = np.flatnonzero(self._exists & (self._closed == inf) & ~np.isnan(self._opened))
         return self._snapshots(deals, Deals.of(self._state, self._rows[deals], today), amounts=True)
 
     def untold(self, present: PipelineSnapshots) -> int:
         """Deals that were open on a past day, and that no history shows as they stood then."""
-        is_past = self.end < self.data_ends
-        return int(self._open_on(self.end).sum()) - len(present.deal) if is_past else 0
+        return int(self._open_on(self.end).sum()) - len(present.deal) if self.is_past else 0
 
     def values(self, deals: Indexes, table: str, field: str, day: float = inf) -> Values:
         """A field at the end of a day, if history shows that; else as it was last seen."""
-        before = (day + 1) * DAY if self.replayed and day < self.data_ends else inf
+        before = (day + 1) * DAY if self.replayed and self.is_past else inf
         some = Deals.of(self._state, self._rows[deals], 0, before)
         fields = fields_read(self.schema, (), [(table, field)])
         return FeatureBuilder(self._state, some, fields).values(table, field)
