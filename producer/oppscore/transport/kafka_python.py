@@ -201,8 +201,8 @@ class Writer:
             for id, value in records:
                 key, at = id.encode(), (topic, number := places[id])
                 size = len(key) + len(value or b"") + _RECORD_OVERHEAD
-                # While a full batch waits, each send wakes the producer's thread: half as much CPU
-                # again. Flushing first also bounds the memory, which the producer does not.
+                # While a full batch waits, every send wakes the producer's thread to contend for
+                # the GIL. Flushing first also bounds the memory, which the producer does not.
                 if queued[at] + size > BATCH_BYTES:
                     self.flush()
                 queued[at] += size
