@@ -9,10 +9,10 @@ import pytest
 from kafka import KafkaProducer
 
 from oppscore.base import UserError
-from oppscore.crm.schema import DEAL
+from oppscore.crm import records
 from oppscore.transport.client import OutageError
 from oppscore.transport.cluster import Cluster
-from oppscore.transport.state import load_store
+from oppscore.transport.state import load_state
 from oppscore.transport.topics import Topic
 from tests import shop
 from tests.service.harness import CLIENTS, deals, eventually, send
@@ -207,13 +207,14 @@ def test_reading_ends_across_compacted_gaps_and_emptied_markers(kafka_settings, 
             assert python.latest(topic) == confluent.latest(topic) == {"kept": b"1", "over": b"2"}
 
 
-def test_the_loaded_state_has_outcomes_only_if_asked_and_live_deals_win(cluster):
-    def state(stage):
-        return shop.store_of(shop.event("upsert", "D", Stage=stage)).states[DEAL]["D"]
+def test_the_loaded_state_has_the_retired_deals_and_only_configured_tables(cluster):
+    def stored(stage, day=0):
+        deals = shop.state_of(shop.event("upsert", "D", day, Stage=stage)).deals
+        return records.dump(deals, deals.rows()).to_bytes()[0]
 
-    cluster.write(cluster.topics.deals, [("reopened", state("Open"))])
-    cluster.write(cluster.topics.outcomes, [("reopened", state("Won")), ("old", state("Lost"))])
-    cluster.write(cluster.topics.related, [('["no_longer_configured","X"]', state("Open"))])
-    assert load_store(cluster, shop.SCHEMA).states[DEAL] == {"reopened": state("Open")}
-    everything = load_store(cluster, shop.SCHEMA, retired=True).states[DEAL]
-    assert everything == {"reopened": state("Open"), "old": state("Lost")}
+    cluster.write(cluster.topics.deals, [("reopened", stored("Open", day=1))])
+    cluster.write(cluster.topics.outcomes, [("reopened", stored("Won")), ("old", stored("Lost"))])
+    cluster.write(cluster.topics.related, [('["no_longer_configured","X"]', stored("Open"))])
+    state = load_state(cluster, shop.SCHEMA)
+    assert sum(map(len, state.tables.values())) == 2
+    assert [shop.record_of(state, id)["Stage"] for id in ("reopened", "old")] == ["Open", "Lost"]

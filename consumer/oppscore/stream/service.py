@@ -84,6 +84,7 @@ class Service:
         self.metrics.processor = processor
         with Cluster(setup.kafka) as cluster:
             cluster.prepare(*setup.topics)
+            cluster.limit_compaction_lag(*setup.topics)
             cluster.inputs(setup.source_topics)
             with closing(Session(setup, cluster, processor, self.metrics)) as session:
                 yield session
