@@ -6,6 +6,8 @@ python -m benchmarks.rows oppscore|duckdb|compare
 import sys
 from pathlib import Path
 
+from oppscore.cli.process import tune_process
+
 
 def ours():
     import numpy as np
@@ -54,4 +56,5 @@ def compare():
 
 
 if __name__ == "__main__":
+    tune_process()  # As every command does, and for both sides.
     {"oppscore": ours, "duckdb": theirs, "compare": compare}[sys.argv[1]]()

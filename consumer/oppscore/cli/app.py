@@ -12,6 +12,7 @@ from oppscore.cli.forecast import forecast
 from oppscore.cli.init import init
 from oppscore.cli.models import models
 from oppscore.cli.options import say
+from oppscore.cli.process import tune_process
 from oppscore.cli.produce import produce
 from oppscore.cli.retrain import retrain
 from oppscore.cli.score import score
@@ -50,6 +51,7 @@ app.add_typer(models, name="models")
 
 
 def main() -> None:
+    tune_process()
     try:
         app()
     except Exception as error:

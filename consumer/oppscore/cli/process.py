@@ -1,0 +1,15 @@
+"""Settings for the whole process, which a command may choose and a library may not."""
+
+import atexit
+import gc
+import os
+
+
+def tune_process() -> None:
+    """Call it before NumPy is imported."""
+    # Nothing here gains from BLAS's threads, and each of them spins for a while when it starts.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Most objects are made by imports and live to the end. The collector would walk them many
+    # times over, and again at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
