@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from oppscore.crm.compiled import compiled
+from oppscore.crm.compiled import compiled, subroutine
 
 Bytes = NDArray[np.uint8]
 Flags = NDArray[np.bool_]
@@ -142,6 +142,11 @@ def distinct(numbers: Indexes) -> Indexes:
     return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
 
 
+def order_by(keys: Indexes) -> Indexes:
+    """A stable `np.argsort`, several times as fast, for keys from 0 to 2 ** 31."""
+    return np.sort(keys << 32 | np.arange(len(keys))) & 0xFFFFFFFF
+
+
 def _bounds_by_length(items: Sequence[Sequence[Any]]) -> Indexes:
     return bounds_of(np.fromiter(map(len, items), np.int64, len(items)))
 
@@ -157,7 +162,7 @@ def _move_bytes(source: Bytes, starts: Indexes, target: Bytes, bounds: Indexes, 
         copy(source, starts[i] * width, target, bounds[i] * width, size)
 
 
-@compiled
+@subroutine
 def copy(source: Bytes, start: int, target: Bytes, at: int, size: int) -> None:
     for offset in range(size):  # Unsigned indexes spare Numba the check for negative ones.
         target[np.uint64(at + offset)] = source[np.uint64(start + offset)]

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from oppscore.crm.arrays import Floats, Indexes
 from oppscore.crm.cells import DELETE, GAP, HOPS, INTO, MERGE, READ, SEQ, UPSERT, Cells
-from oppscore.crm.compiled import compiled
+from oppscore.crm.compiled import compiled, subroutine
 from oppscore.crm.values import DAY
 
 # What is known of a record: nothing, some patches, all of it, or that it is gone.
@@ -25,14 +25,14 @@ SUMMARY = np.dtype(
 )
 
 
-@compiled
+@subroutine
 def hops(cells: Cells, event: int, end: int) -> float:
     """0 for a record's own event."""
     inherited = event + 1 < end and cells[event + 1]["kind"] == HOPS
     return float(cells[event + 1]["value"]) if inherited else 0.0
 
 
-@compiled
+@subroutine
 def is_seen(cells: Cells, event: int, end: int, before: float, most_hops: float) -> bool:
     count = hops(cells, event, end)
     if count > most_hops:
@@ -42,7 +42,7 @@ def is_seen(cells: Cells, event: int, end: int, before: float, most_hops: float)
     )
 
 
-@compiled
+@subroutine
 def base_hops(cells: Cells, start: int, end: int, before: float) -> float:
     """A survivor's values stand: inherited events count only until it is known whole itself.
 
@@ -57,7 +57,7 @@ def base_hops(cells: Cells, start: int, end: int, before: float) -> float:
     return base
 
 
-@compiled
+@subroutine
 def compare(cells: Cells, one: int, other: int, end: int) -> float:
     """Below 0 if one event is before the other by time, then `seq`; 0 if they tie."""
     if cells[one]["value"] != cells[other]["value"]:
@@ -122,7 +122,7 @@ def read(
         summary["whole_at"], summary["changed_at"] = whole_at, changed_at
 
 
-@compiled
+@subroutine
 def observe(
     cells: Cells, start: int, end: int, field: int, before: float, found: Indexes, events: Indexes
 ) -> int:

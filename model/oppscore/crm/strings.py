@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oppscore.crm.arrays import SCRAMBLE, Bytes, Flags, Heap, Indexes, Packed, copy
-from oppscore.crm.compiled import compiled
+from oppscore.crm.compiled import compiled, subroutine
 
 _SEED = randbits(62)  # So that no input can be made to collide.
 _NONE = np.zeros(0, np.int64)
@@ -33,15 +33,19 @@ class Strings:
             codes[used] = self.add(strings, used)
             return codes[which]
         heap, most = self._heap, self.size + len(which)
-        heap.add_rows(most)
+        self.reserve(len(which))
         heap.reserve(len(strings.data))
-        if 3 * most > 2 * len(self._slots):
-            self._rehash(most)
         spare = np.concatenate([self._free[: len(which)], np.arange(self.size, most)])
         codes, taken, heap.used = self._look_up(strings, which, spare)
         self.size += max(taken - len(self._free), 0)
         self._free = self._free[taken:]
         return codes
+
+    def reserve(self, count: int) -> None:
+        """Make room for the codes of this many more strings."""
+        self._heap.add_rows(most := self.size + count)
+        if 3 * most > 2 * len(self._slots):
+            self._rehash(most)
 
     def find(self, strings: Packed) -> Indexes:
         """The strings' codes; -1 for one that has none."""
@@ -68,7 +72,7 @@ class Strings:
         _fill(self._slots, _SEED, codes, heap.data, heap.starts, heap.sizes)
 
 
-@compiled
+@subroutine
 def _hash(data: Bytes, start: int, size: int, seed: int) -> np.int64:
     digest = np.uint64(seed)
     for at in range(start, start + size):

@@ -8,7 +8,7 @@ import orjson
 from numpy.typing import ArrayLike, NDArray
 
 from oppscore.crm import reading, writing
-from oppscore.crm.arrays import Flags, Floats, Heap, Indexes, Packed, factorize, grow
+from oppscore.crm.arrays import Flags, Floats, Heap, Indexes, Packed, factorize, grow, order_by
 from oppscore.crm.categorical import Categorical
 from oppscore.crm.cells import (
     CELL,
@@ -157,11 +157,12 @@ class Table:
         return self._insert(rows, cells, latest)
 
     def _insert(self, rows: Indexes, cells: Packed, latest: ArrayLike = NOW) -> Indexes:
-        heap, runs = self.heap, np.arange(len(rows))
-        if self._keep_past:  # A file may list the newest first, which insertion is slow for.
-            runs = np.argsort(cells.data["value"][cells.bounds[:-1]], kind="stable")
-        runs = runs[np.argsort(rows[runs], kind="stable")]
+        heap, runs = self.heap, order_by(rows)
         by_row = np.flatnonzero(np.diff(rows[runs], prepend=-1, append=-2))
+        if self._keep_past and len(by_row) <= len(rows):
+            # A file may list a row's newest event first, which insertion is slow for.
+            runs = np.argsort(cells.data["value"][cells.bounds[:-1]], kind="stable")
+            runs = runs[order_by(rows[runs])]
         rows, limits = rows[runs[by_row[:-1]]], np.full(len(runs), latest, float)
         merged, held = (
             np.empty(len(cells.data) + heap.sizes[rows].sum(), CELL),

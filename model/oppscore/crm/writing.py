@@ -5,14 +5,14 @@ from numpy.typing import NDArray
 
 from oppscore.crm.arrays import Flags, Floats, Indexes
 from oppscore.crm.cells import DELETE, GAP, MERGE, PATCH, READ, UPSERT, Cells
-from oppscore.crm.compiled import compiled
+from oppscore.crm.compiled import compiled, subroutine
 from oppscore.crm.events import MAX_CLOCK_SKEW
 from oppscore.crm.reading import base_hops, compare, hops, observe
 
 _MAX_SKEW = MAX_CLOCK_SKEW.total_seconds()
 
 
-@compiled
+@subroutine
 def _is_before(cells: Cells, one: int, other: int, end: int) -> bool:
     order = hops(cells, other, end) - hops(cells, one, end)
     if order == 0:
@@ -73,7 +73,7 @@ def insert(
     return bounds, reordered
 
 
-@compiled
+@subroutine
 def _outranks_news(cells: Cells, following: int, event: int, latest: float, end: int) -> bool:
     """An edit is properly dated, and only events from the future come after it. They arrived
     first, so they were made first, and must give way."""
@@ -105,7 +105,7 @@ def prune(cells: Cells, bounds: Indexes, tracked: Indexes, fields: int) -> int:
     return written
 
 
-@compiled
+@subroutine
 def _mark_current(cells: Cells, start: int, end: int, kept: Flags, set_in: Indexes) -> None:
     """From the newest event back, mark what nothing newer has replaced."""
     base, after = base_hops(cells, start, end, np.inf), end

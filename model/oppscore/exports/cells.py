@@ -12,7 +12,16 @@ from oppscore.crm.categorical import Categorical
 from oppscore.crm.files import DateOrder, DecimalMark, Dialect
 from oppscore.crm.schema import FieldType
 from oppscore.exports import dates, labels, numbers
-from oppscore.exports.columns import Column, Floats, Texts, Typed, sample, select, texts_of
+from oppscore.exports.columns import (
+    Column,
+    Floats,
+    Texts,
+    Typed,
+    Unhashed,
+    sample,
+    select,
+    texts_of,
+)
 from oppscore.exports.sheet import CellError, DoubtfulCellError, Sheet
 
 # Values of each column that are asked how the file is written.
@@ -37,7 +46,7 @@ class CellReader:
                 case "number" | "money":
                     return self._numbers(column.texts)[column.codes]
                 case "date":
-                    return self._dates(column.texts)[column.codes]
+                    return self._dates(column)
                 case kind:
                     return column.respelt(_strings(column.texts, kind))
         except CellError as error:
@@ -58,7 +67,7 @@ class CellReader:
         return orders[0] if len(orders) == 1 else None
 
     def _sample_cells(self, *types: FieldType) -> list[str]:
-        columns = (self._sheet.columns[h].texts for h, t in self._types.items() if t in types)
+        columns = (self._sheet.columns[h].spellings for h, t in self._types.items() if t in types)
         return [cell for texts in columns for cell in sample(texts, SAMPLE_CELLS)]
 
     def _numbers(self, texts: Texts) -> Floats:
@@ -120,10 +129,14 @@ class CellReader:
             "reporting currency under [rates] in the config.",
         )
 
-    def _dates(self, texts: Texts) -> Floats:
+    def _dates(self, column: Column) -> Floats:
         zone = ZoneInfo(self._dialect.timezone) if self._dialect.timezone else UTC
-        seconds = dates.plain_dates(texts, zone)
-        cells = select(texts, others := np.isnan(seconds)).to_pylist()
+        if isinstance(column, Unhashed):
+            seconds = dates.plain_dates(column.cells, zone)
+            if not np.isnan(seconds[column.filled]).any():
+                return seconds
+        seconds = dates.plain_dates(column.texts, zone)
+        cells = select(column.texts, others := np.isnan(seconds)).to_pylist()
         found = dates.parse_dates(cells)
         order = next(iter(dates.orders_shown(found)), None)
 
@@ -137,7 +150,7 @@ class CellReader:
 
         read = [parsed and value(c, parsed) for c, parsed in zip(cells, found, strict=True)]
         seconds[others] = np.array(read, float)
-        return seconds
+        return seconds[column.codes]
 
     def _order(self, cell: str) -> DateOrder:
         setting = self._dialect.date_order

@@ -7,6 +7,7 @@ reading most files. So everything crosses over through the functions here, as bu
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -32,11 +33,24 @@ class Column:
 
     @classmethod
     def of(cls, cells: Texts) -> "Column":
+        if _ascends(cells[:100]) and _ascends(cells):  # As ids often do. Then none recurs.
+            return cls(cells, np.arange(len(cells), dtype=np.int32))
         encoded = cells.dictionary_encode()
         return cls(encoded.dictionary, numbers_of(encoded.indices))
 
     def __getitem__(self, rows: Indices | Mask) -> "Column":
         return Column(self.texts, self.codes[rows])
+
+    @property
+    def cells(self) -> Texts:
+        """Each row's text."""
+        codes = pa.py_buffer(self.codes.astype(np.int64))
+        return self.texts.take(pa.Array.from_buffers(pa.int64(), len(self.codes), [None, codes]))
+
+    @property
+    def spellings(self) -> Texts:
+        """Every text, though maybe more than once."""
+        return self.texts
 
     @cached_property
     def values(self) -> list[str]:
@@ -75,6 +89,29 @@ class Column:
         codes = self.codes[rows]
         used = np.bincount(codes, minlength=len(self.texts)) > 0
         return Column(select(self.texts, used), (np.cumsum(used, dtype=np.int32) - 1)[codes])
+
+
+class Unhashed(Column):
+    """A column of cells that seldom recur. Finding those that do costs more than reading them all,
+    so it waits until `texts` or `codes` is asked for."""
+
+    def __init__(self, cells: Texts) -> None:
+        self._cells = cells
+
+    @cached_property
+    def _hashed(self) -> Column:
+        return Column.of(self._cells)
+
+    texts = property(attrgetter("_hashed.texts"))
+    codes = property(attrgetter("_hashed.codes"))
+    cells = spellings = property(attrgetter("_cells"))
+
+    @property
+    def filled(self) -> Mask:
+        return lengths(self._cells) > 0
+
+    def cell(self, row: int | np.integer[Any]) -> str:
+        return str(self._cells[int(row)])
 
 
 # A column as its field's type: numbers and dates (in seconds) with NaN for empty, or texts.
@@ -138,6 +175,10 @@ def replace(texts: Texts, chosen: Mask, strings: Iterable[str]) -> Texts:
     if not chosen.any():
         return texts
     return pc.replace_with_mask(texts, _flags(chosen), texts_of(strings))
+
+
+def _ascends(texts: Texts) -> bool:
+    return len(texts) > 1 and bool(pc.all(pc.less(texts[:-1], texts[1:])).as_py())
 
 
 def _flags(mask: Mask) -> Any:

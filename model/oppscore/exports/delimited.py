@@ -12,20 +12,23 @@ from pyarrow import csv as arrow_csv
 
 from oppscore.base import UserError
 from oppscore.crm.categorical import Indices
-from oppscore.exports.columns import TEXT, Column, Mask, among
+from oppscore.exports.columns import TEXT, Column, Mask, Texts, Unhashed, among, matching
 from oppscore.exports.layout import (
     FOOTER_ROWS,
     HEAD_CHARACTERS,
+    HEAD_ROWS,
     Layout,
     Row,
     find_layout,
     footer_length,
 )
-from oppscore.exports.sheet import Sheet, tidy, tidy_column
+from oppscore.exports.sheet import Sheet, tidy, tidy_column, tidy_texts
 
 MAX_COLUMNS = 5_000
 MAX_RAGGED_ROWS = 10_000
 BLOCK_BYTES = 4 << 20  # No row may be longer.
+
+_TIMESTAMP = r"\d{4}-\d\d-\d\d[T ]\d\d:[\d:.+Z-]+"
 
 
 class NoTableError(UserError):
@@ -70,7 +73,7 @@ def _layout(source: str, text: str, expected: Collection[str], separators: str) 
 def _sheet(source: str, body: bytes | memoryview, layout: Layout) -> Sheet:
     columns, ragged = _parse(source, body, layout)
     first = layout.header_row + 1
-    last = layout.header_row + len(columns[0].codes) + len(ragged)
+    last = layout.header_row + len(columns[0].filled) + len(ragged)
     rows = np.delete(np.arange(first, last + 1), np.array(list(ragged), int) - first)
     tail = [
         ragged[n] if n in ragged else _row(columns, rows, n)
@@ -124,7 +127,13 @@ def _parse(
                 "never closed."
             ) from None
         raise _ragged(source, min(ragged), len(ragged[min(ragged)]), layout) from None
-    return [tidy_column(Column.of(cells.combine_chunks())) for cells in table.columns], ragged
+    return [_column(cells.combine_chunks()) for cells in table.columns], ragged
+
+
+def _column(cells: Texts) -> Column:
+    if matching(cells[:HEAD_ROWS], _TIMESTAMP).any():
+        return Unhashed(tidy_texts(cells))
+    return tidy_column(Column.of(cells))
 
 
 def _row(columns: list[Column], rows: Indices, number: int) -> Row:
@@ -133,8 +142,8 @@ def _row(columns: list[Column], rows: Indices, number: int) -> Row:
 
 
 def _blank(columns: list[Column]) -> Mask:
-    blank = np.ones(len(columns[0].codes), bool)
-    for column in columns:
+    blank = ~columns[0].filled
+    for column in columns[1:]:
         if blank.any():
             blank &= ~column.filled
     return blank
@@ -148,7 +157,7 @@ def _check_quotes(source: str, body: bytes | memoryview, tail: list[Row], last: 
 
 
 def _check_grouping(source: str, columns: list[Column]) -> None:
-    if any(among(column.texts, ["Subtotal"]).any() for column in columns[:3]):
+    if any(among(column.spellings, ["Subtotal"]).any() for column in columns[:3]):
         raise UserError(
             f"{source} is a grouped report with subtotals, in which rows leave out their group's "
             "value. Export the detail rows alone (in Salesforce, Details Only)."

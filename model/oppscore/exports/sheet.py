@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from oppscore.base import UserError
 from oppscore.crm.categorical import Indices
 from oppscore.crm.values import casefold
-from oppscore.exports.columns import Column, matching, packed, replace, select
+from oppscore.exports.columns import Column, Texts, matching, packed, replace, select
 
 
 class CellError(ValueError):
@@ -108,12 +108,16 @@ def tidy(cells: list[str]) -> list[str]:
 
 
 def tidy_column(column: Column) -> Column:
-    """The same. Only the cells with more than plain ASCII need Python."""
-    texts = pc.ascii_trim(column.texts, _SPACES)
+    return column.respelt(tidy_texts(column.texts))
+
+
+def tidy_texts(texts: Texts) -> Texts:
+    """As `tidy`. Only the cells with more than plain ASCII need Python."""
+    texts = pc.ascii_trim(texts, _SPACES)
     if packed(texts)[0].view(np.int8).min(initial=1) <= 0:
         odd = ~matching(texts, r"[\x01-\x7f]*")
         texts = replace(texts, odd, tidy(select(texts, odd).to_pylist()))
-    return column.respelt(texts)
+    return texts
 
 
 _SPACES = "".join(filter(str.isspace, map(chr, range(128))))

@@ -3,21 +3,24 @@
 import heapq
 from collections.abc import Collection, Iterator
 from datetime import datetime
+from itertools import chain
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from oppscore.crm.arrays import Floats, Packed
+from oppscore.crm.arrays import Floats, Packed, order_by
 from oppscore.crm.changes import Changes, Codes
 from oppscore.crm.events import Event
 from oppscore.crm.schema import Schema
 from oppscore.crm.state import State
 from oppscore.crm.values import utc
-from oppscore.exports.columns import Column, Typed, packed
+from oppscore.exports.columns import Column, Texts, Typed, packed
 from oppscore.exports.reading import deal_rows, frame_rows, read_exports
 from oppscore.exports.rows import Rows
+
+_ROWS_IN_CACHE = 16_000
 
 
 def load_exports(schema: Schema, exported_at: datetime | None = None) -> State:
@@ -32,11 +35,15 @@ def load_exports(schema: Schema, exported_at: datetime | None = None) -> State:
 
     for export in read_exports(schema, exported_at):
         if isinstance(export, Rows):
-            applied = state.apply(_changes(export))
-            state.tables[export.fields.entity].exported = applied.changed
-            state.apply_all(applied.follow_ups)
+            table, changed = state.tables[export.fields.entity], [np.zeros(0, np.int64)]
+            table.ids.reserve(len(export.ids.texts))
+            for changes in _in_slices(export):
+                applied = state.apply(changes)
+                changed.append(applied.changed)
+                state.apply_all(applied.follow_ups)
+            table.exported = np.concatenate(changed)
         elif isinstance(export, list):
-            state.load(map(_changes, export))
+            state.load(chain.from_iterable(map(_in_slices, export)))
         else:
             state.apply_all(noted(export))
     for entity, table in state.tables.items():
@@ -81,9 +88,20 @@ def file_events(
     return deal_rows(schema, path, exported_at, needed).events()
 
 
+def _in_slices(rows: Rows) -> Iterator[Changes]:
+    """Each slice reuses the last one's memory, which is much cheaper than fresh memory. A record's
+    rows are brought together, since it is written anew for each slice that it is in."""
+    codes = rows.ids.codes
+    first_rows = np.zeros(len(rows.ids.texts), np.int64)
+    first_rows[codes[::-1]] = np.arange(len(codes))[::-1]
+    order = order_by(first_rows[codes])
+    for start in range(0, len(order), _ROWS_IN_CACHE):
+        yield _changes(rows.take(order[start : start + _ROWS_IN_CACHE]))
+
+
 def _changes(rows: Rows) -> Changes:
     columns = {name: _held(column) for name, column in rows.columns.items()}
-    ids = _packed(rows.ids).take(rows.ids.codes.astype(np.int64))
+    ids = _packed(rows.ids.cells)
     read_at = utc(rows.read_at).timestamp() if rows.read_at else None
     return Changes.of_columns(rows.fields, ids, rows.ops, rows.times, columns, read_at)
 
@@ -91,9 +109,13 @@ def _changes(rows: Rows) -> Changes:
 def _held(column: Typed) -> Floats | Codes:
     if not isinstance(column, Column):
         return column
-    return Codes(_packed(column), np.where(column.filled, column.codes, np.int64(-1)))
+    if len(column.texts) > len(column.codes):  # A slice need not carry the whole file's texts.
+        strings, codes = _packed(column.cells), np.arange(len(column.codes))
+    else:
+        strings, codes = _packed(column.texts), column.codes.astype(np.int64)
+    return Codes(strings, np.where(strings.sizes[codes] > 0, codes, -1))
 
 
-def _packed(column: Column) -> Packed:
-    data, bounds = packed(column.texts)
+def _packed(texts: Texts) -> Packed:
+    data, bounds = packed(texts)
     return Packed(data.copy(), bounds)  # Numba would compile everything again for read-only bytes.

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oppscore.crm.arrays import Flags, Floats, Indexes, gather
-from oppscore.crm.cells import UPSERT
+from oppscore.crm.arrays import Flags, Floats, Indexes
+from oppscore.crm.cells import UPSERT, Cells
+from oppscore.crm.compiled import compiled
 from oppscore.crm.schema import DEAL, Schema
 from oppscore.crm.state import State
 from oppscore.crm.table import Table
@@ -150,13 +151,23 @@ def _fill(
 def _patched_early(table: Table, rows: Indexes, starts: Indexes) -> tuple[Flags, Flags]:
     """By row and field: a patch names it before the first upsert; and at the very start."""
     heap = table.heap
-    cells = gather(heap.data, starts, heap.starts[rows] + heap.sizes[rows] - starts)
-    kinds, owners, first = cells.data["kind"], cells.owners, cells.bounds[:-1]
-    upserts = np.cumsum(kinds == UPSERT)
-    early = np.flatnonzero((kinds >= 0) & (upserts == upserts[first][owners]))
-    events = np.flatnonzero(kinds <= UPSERT)
-    times = cells.data["value"][events[np.searchsorted(events, early) - 1]]
-    at_start = early[times == cells.data["value"][first[owners[early]]]]
     changed, initial = np.zeros((2, len(rows), len(table.fields.names)), bool)
-    changed[owners[early], kinds[early]] = initial[owners[at_start], kinds[at_start]] = True
+    _mark_patched(heap.data, starts, heap.starts[rows] + heap.sizes[rows], changed, initial)
     return changed, initial
+
+
+@compiled
+def _mark_patched(
+    cells: Cells, starts: Indexes, ends: Indexes, changed: Flags, initial: Flags
+) -> None:
+    for i in range(len(starts)):
+        at_start = True
+        for at in range(starts[i], ends[i]):
+            kind = cells[at]["kind"]
+            if kind >= 0:
+                changed[i, kind] = True
+                initial[i, kind] |= at_start
+            elif kind == UPSERT:
+                break
+            elif kind < UPSERT:
+                at_start = cells[at]["value"] == cells[starts[i]]["value"]
