@@ -9,6 +9,8 @@ def tune_process() -> None:
     """Call it before NumPy is imported."""
     # Nothing here gains from BLAS's threads, and each of them spins for a while when it starts.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Arrow's own pool would hold on to what it frees, and NumPy would then need fresh memory.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     # Most objects are made by imports and live to the end. The collector would walk them many
     # times over, and again at exit.
     gc.set_threshold(100_000)

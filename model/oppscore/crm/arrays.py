@@ -168,6 +168,14 @@ def copy(source: Bytes, start: int, target: Bytes, at: int, size: int) -> None:
         target[np.uint64(at + offset)] = source[np.uint64(start + offset)]
 
 
+@subroutine
+def equal(one: Bytes, start: int, other: Bytes, at: int, size: int) -> bool:
+    differences = 0
+    for offset in range(size):  # With no early exit, there is no branch to mispredict.
+        differences |= one[np.uint64(start + offset)] ^ other[np.uint64(at + offset)]
+    return differences == 0
+
+
 @compiled
 def factorize(numbers: Floats) -> tuple[Floats, Indexes]:
     """The distinct numbers, NaN always first, and each number's place among them."""

@@ -5,7 +5,7 @@ from secrets import randbits
 import numpy as np
 from numpy.typing import NDArray
 
-from oppscore.crm.arrays import SCRAMBLE, Bytes, Flags, Heap, Indexes, Packed, copy
+from oppscore.crm.arrays import SCRAMBLE, Bytes, Flags, Heap, Indexes, Packed, copy, equal
 from oppscore.crm.compiled import compiled, subroutine
 
 _SEED = randbits(62)  # So that no input can be made to collide.
@@ -110,20 +110,19 @@ def _look_up(
     used: int,
 ) -> tuple[Indexes, int, int]:
     """The codes, how many of `spare` went to new strings, and where `held` now ends."""
-    codes, taken = np.empty(len(which), np.int64), 0
+    codes, taken, last = np.empty(len(which), np.int64), 0, len(slots) - 1
+    # Hashing comes first, so that the CPU can wait for several strings' slots at once.
     for i, string in enumerate(which):
-        start, size = bounds[string], bounds[string + 1] - bounds[string]
-        slot = _hash(data, start, size, seed) & (len(slots) - 1)
+        codes[i] = _hash(data, bounds[string], bounds[string + 1] - bounds[string], seed) & last
+    for i, string in enumerate(which):
+        slot, start, size = codes[i], bounds[string], bounds[string + 1] - bounds[string]
         code = -1
         while slots[slot] and code < 0:
-            other, same = slots[slot] - 1, 0
-            if sizes[other] == size:
-                while same < size and held[starts[other] + same] == data[start + same]:
-                    same += 1
-            if same == size == sizes[other]:
+            other = slots[slot] - 1
+            if sizes[other] == size and equal(held, starts[other], data, start, size):
                 code = other
             else:
-                slot = (slot + 1) & (len(slots) - 1)
+                slot = (slot + 1) & last
         if code < 0 and len(spare):
             code, taken = spare[taken], taken + 1
             slots[slot], starts[code], sizes[code] = code + 1, used, size

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from oppscore.crm.arrays import Flags, Floats, Indexes
+from oppscore.crm.arrays import Flags, Floats, Indexes, equal
 from oppscore.crm.cells import DELETE, GAP, MERGE, PATCH, READ, UPSERT, Cells
 from oppscore.crm.compiled import compiled, subroutine
 from oppscore.crm.events import MAX_CLOCK_SKEW
@@ -151,9 +151,8 @@ def differ(
     """Whether each row's cells are other than they were."""
     changed = np.empty(len(rows), np.bool_)
     for i, row in enumerate(rows):
-        size, same = (bounds[i + 1] - bounds[i]) * width, 0
-        if size == sizes[row] * width:
-            while same < size and held[starts[row] * width + same] == new[bounds[i] * width + same]:
-                same += 1
-        changed[i] = size != sizes[row] * width or same < size
+        changed[i] = sizes[row] != bounds[i + 1] - bounds[i]
+        if not changed[i]:
+            size = sizes[row] * width
+            changed[i] = not equal(held, starts[row] * width, new, bounds[i] * width, size)
     return changed

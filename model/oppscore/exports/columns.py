@@ -138,7 +138,7 @@ def packed(texts: Texts) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
 
 def lengths(texts: Texts) -> Indices:
     """In bytes."""
-    return np.diff(packed(texts)[1])
+    return numbers_of(pc.binary_length(texts))
 
 
 def numbers_of(array: Any) -> NDArray[Any]:

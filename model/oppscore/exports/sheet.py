@@ -113,8 +113,10 @@ def tidy_column(column: Column) -> Column:
 
 def tidy_texts(texts: Texts) -> Texts:
     """As `tidy`. Only the cells with more than plain ASCII need Python."""
-    texts = pc.ascii_trim(texts, _SPACES)
-    if packed(texts)[0].view(np.int8).min(initial=1) <= 0:
+    lowest = packed(texts)[0].view(np.int8).min(initial=127)  # Below 0 for what is not ASCII.
+    if lowest <= ord(" "):
+        texts = pc.ascii_trim(texts, _SPACES)
+    if lowest <= 0:
         odd = ~matching(texts, r"[\x01-\x7f]*")
         texts = replace(texts, odd, tidy(select(texts, odd).to_pylist()))
     return texts
