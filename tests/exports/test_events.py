@@ -190,6 +190,20 @@ def test_exports_load_as_their_events_would(tmp_path, exported_at):
     assert past(load_exports(crm, exported_at).deals) == past(applied.deals)
 
 
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_the_size_of_a_slice_does_not_show_in_the_state(tmp_path, monkeypatch, size):
+    states = "".join(f"D-{n % 4},2026-01-0{9 - n // 5},S{n},{n}\n" for n in range(20))
+    crm = with_history(tmp_path, "Deal,At,Stage,Amount\n" + states, deal="Deal", time="At")
+
+    def loaded():
+        deals = load_exports(crm).deals
+        return list(deals.extract(deals.rows()).events()), set(deals.ids_of(deals.exported))
+
+    whole = loaded()
+    monkeypatch.setattr("oppscore.exports.tables._ROWS_IN_CACHE", size)
+    assert loaded() == whole
+
+
 def test_a_row_counts_as_exported_unless_a_log_names_it(tmp_path):
     history = [
         {"file": save(tmp_path, EVENT % "{}", "events.jsonl")},

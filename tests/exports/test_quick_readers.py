@@ -14,7 +14,7 @@ from oppscore.crm.files import Dialect
 from oppscore.discovery.keys import loose, loose_ids
 from oppscore.exports import dates, labels, numbers
 from oppscore.exports.cells import CellReader, python_values
-from oppscore.exports.columns import Column, texts_of
+from oppscore.exports.columns import Column, Unhashed, texts_of
 from oppscore.exports.formats import frame_sheet
 from oppscore.exports.sheet import Sheet, tidy, tidy_column
 from oppscore.exports.typed import arrow_column, object_column
@@ -55,8 +55,8 @@ STRAYS = [
 ]  # fmt: skip
 
 
-def read(cells, kind, zone):
-    sheet = Sheet.of("f", ["X"], [Column.of(texts_of(cells))], np.arange(len(cells)), ";")
+def read(cells, kind, zone, column_of=Column.of):
+    sheet = Sheet.of("f", ["X"], [column_of(texts_of(cells))], np.arange(len(cells)), ";")
     try:
         column = CellReader(sheet, {"X": kind}, Dialect(timezone=zone), None).read("X")
     except UserError as error:
@@ -80,6 +80,7 @@ def test_the_quick_and_the_careful_readers_agree(monkeypatch, kind, cell):
         patch.setattr(dates, "plain_dates", lambda cells, zone: np.full(len(cells), np.nan))
         careful = [read(*case) for case in cases]
     assert [read(*case) for case in cases] == careful
+    assert [read(*case, Unhashed) for case in cases] == careful
 
 
 def test_what_programs_write_is_read_the_quick_way():

@@ -18,7 +18,9 @@ class Strings:
     def __init__(self) -> None:
         self.size = 0  # Codes are below this.
         self._heap = Heap(np.uint8)
-        self._slots = np.zeros(8, np.int32)  # A hash table of codes plus one.
+        # A hash table of codes plus one. The bits that those leave free hold the rest of the hash,
+        # which tells most strings apart without a look at them.
+        self._slots = np.zeros(8, np.int32)
         self._free = _NONE
 
     @property
@@ -77,7 +79,7 @@ def _hash(data: Bytes, start: int, size: int, seed: int) -> np.int64:
     digest = np.uint64(seed)
     for at in range(start, start + size):
         digest = (digest ^ np.uint64(data[np.uint64(at)])) * SCRAMBLE
-    return np.int64(digest >> np.uint64(32))
+    return np.int64(digest >> np.uint64(33))
 
 
 @compiled
@@ -89,11 +91,13 @@ def _fill(
     starts: Indexes,
     sizes: NDArray[np.int32],
 ) -> None:
+    low = len(slots) - 1
     for code in codes:
-        slot = _hash(held, starts[code], int(sizes[code]), seed) & (len(slots) - 1)
+        digest = _hash(held, starts[code], 0 + sizes[code], seed)
+        slot = digest & low
         while slots[slot]:
-            slot = (slot + 1) & (len(slots) - 1)
-        slots[slot] = code + 1
+            slot = (slot + 1) & low
+        slots[slot] = digest & ~low | code + 1
 
 
 @compiled
@@ -110,22 +114,23 @@ def _look_up(
     used: int,
 ) -> tuple[Indexes, int, int]:
     """The codes, how many of `spare` went to new strings, and where `held` now ends."""
-    codes, taken, last = np.empty(len(which), np.int64), 0, len(slots) - 1
+    codes, taken, low = np.empty(len(which), np.int64), 0, len(slots) - 1
     # Hashing comes first, so that the CPU can wait for several strings' slots at once.
     for i, string in enumerate(which):
-        codes[i] = _hash(data, bounds[string], bounds[string + 1] - bounds[string], seed) & last
+        codes[i] = _hash(data, bounds[string], bounds[string + 1] - bounds[string], seed)
     for i, string in enumerate(which):
-        slot, start, size = codes[i], bounds[string], bounds[string + 1] - bounds[string]
-        code = -1
+        start, size = bounds[string], bounds[string + 1] - bounds[string]
+        slot, high, code = codes[i] & low, codes[i] & ~low, -1
         while slots[slot] and code < 0:
-            other = slots[slot] - 1
-            if sizes[other] == size and equal(held, starts[other], data, start, size):
+            other = (slots[slot] & low) - 1
+            alike = slots[slot] & ~low == high and sizes[other] == size
+            if alike and equal(held, starts[other], data, start, size):
                 code = other
             else:
-                slot = (slot + 1) & last
+                slot = (slot + 1) & low
         if code < 0 and len(spare):
             code, taken = spare[taken], taken + 1
-            slots[slot], starts[code], sizes[code] = code + 1, used, size
+            slots[slot], starts[code], sizes[code] = high | code + 1, used, size
             copy(data, start, held, used, size)
             used += size
         codes[i] = code

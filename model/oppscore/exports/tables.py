@@ -3,7 +3,6 @@
 import heapq
 from collections.abc import Collection, Iterator
 from datetime import datetime
-from itertools import chain
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -35,15 +34,10 @@ def load_exports(schema: Schema, exported_at: datetime | None = None) -> State:
 
     for export in read_exports(schema, exported_at):
         if isinstance(export, Rows):
-            table, changed = state.tables[export.fields.entity], [np.zeros(0, np.int64)]
-            table.ids.reserve(len(export.ids.texts))
-            for changes in _in_slices(export):
-                applied = state.apply(changes)
-                changed.append(applied.changed)
-                state.apply_all(applied.follow_ups)
-            table.exported = np.concatenate(changed)
+            _load_table(state, export)
         elif isinstance(export, list):
-            state.load(chain.from_iterable(map(_in_slices, export)))
+            # A record is written anew for each slice that it is in.
+            state.load(changes for rows in export for changes in _in_slices(rows, rows.ids))
         else:
             state.apply_all(noted(export))
     for entity, table in state.tables.items():
@@ -88,11 +82,23 @@ def file_events(
     return deal_rows(schema, path, exported_at, needed).events()
 
 
-def _in_slices(rows: Rows) -> Iterator[Changes]:
-    """Each slice reuses the last one's memory, which is much cheaper than fresh memory. A record's
-    rows are brought together, since it is written anew for each slice that it is in."""
-    codes = rows.ids.codes
-    first_rows = np.zeros(len(rows.ids.texts), np.int64)
+def _load_table(state: State, rows: Rows) -> None:
+    table, join = state.tables[rows.fields.entity], state.schema.joins.get(rows.fields.entity)
+    # A deal's children are read together, which is faster if they lie together.
+    deals = rows.columns.get(join.field) if join and join.backward else None
+    table.ids.reserve(len(rows.ids.texts))
+    changed = [np.zeros(0, np.int64)]
+    for changes in _in_slices(rows, deals if isinstance(deals, Column) else rows.ids):
+        applied = state.apply(changes)
+        changed.append(applied.changed)
+        state.apply_all(applied.follow_ups)
+    table.exported = np.concatenate(changed)
+
+
+def _in_slices(rows: Rows, key: Column) -> Iterator[Changes]:
+    """Each slice reuses the last one's memory, which is much cheaper than fresh memory. Rows move
+    up to follow the first that has the same key."""
+    codes, first_rows = key.codes, np.zeros(len(key.texts), np.int64)
     first_rows[codes[::-1]] = np.arange(len(codes))[::-1]
     order = order_by(first_rows[codes])
     for start in range(0, len(order), _ROWS_IN_CACHE):
