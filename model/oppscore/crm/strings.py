@@ -5,8 +5,8 @@ from secrets import randbits
 import numpy as np
 from numpy.typing import NDArray
 
-from oppscore.crm.arrays import SCRAMBLE, Bytes, Flags, Heap, Indexes, Packed, copy
-from oppscore.crm.compiled import compiled
+from oppscore.crm.arrays import SCRAMBLE, Bytes, Flags, Heap, Indexes, Packed, copy, equal
+from oppscore.crm.compiled import compiled, subroutine
 
 _SEED = randbits(62)  # So that no input can be made to collide.
 _NONE = np.zeros(0, np.int64)
@@ -18,7 +18,9 @@ class Strings:
     def __init__(self) -> None:
         self.size = 0  # Codes are below this.
         self._heap = Heap(np.uint8)
-        self._slots = np.zeros(8, np.int32)  # A hash table of codes plus one.
+        # A hash table of codes plus one. The bits that those leave free hold the rest of the hash,
+        # which tells most strings apart without a look at them.
+        self._slots = np.zeros(8, np.int32)
         self._free = _NONE
 
     @property
@@ -33,15 +35,19 @@ class Strings:
             codes[used] = self.add(strings, used)
             return codes[which]
         heap, most = self._heap, self.size + len(which)
-        heap.add_rows(most)
+        self.reserve(len(which))
         heap.reserve(len(strings.data))
-        if 3 * most > 2 * len(self._slots):
-            self._rehash(most)
         spare = np.concatenate([self._free[: len(which)], np.arange(self.size, most)])
         codes, taken, heap.used = self._look_up(strings, which, spare)
         self.size += max(taken - len(self._free), 0)
         self._free = self._free[taken:]
         return codes
+
+    def reserve(self, count: int) -> None:
+        """Make room for the codes of this many more strings."""
+        self._heap.add_rows(most := self.size + count)
+        if 3 * most > 2 * len(self._slots):
+            self._rehash(most)
 
     def find(self, strings: Packed) -> Indexes:
         """The strings' codes; -1 for one that has none."""
@@ -68,12 +74,12 @@ class Strings:
         _fill(self._slots, _SEED, codes, heap.data, heap.starts, heap.sizes)
 
 
-@compiled
+@subroutine
 def _hash(data: Bytes, start: int, size: int, seed: int) -> np.int64:
     digest = np.uint64(seed)
     for at in range(start, start + size):
         digest = (digest ^ np.uint64(data[np.uint64(at)])) * SCRAMBLE
-    return np.int64(digest >> np.uint64(32))
+    return np.int64(digest >> np.uint64(33))
 
 
 @compiled
@@ -85,11 +91,13 @@ def _fill(
     starts: Indexes,
     sizes: NDArray[np.int32],
 ) -> None:
+    low = len(slots) - 1
     for code in codes:
-        slot = _hash(held, starts[code], int(sizes[code]), seed) & (len(slots) - 1)
+        digest = _hash(held, starts[code], 0 + sizes[code], seed)
+        slot = digest & low
         while slots[slot]:
-            slot = (slot + 1) & (len(slots) - 1)
-        slots[slot] = code + 1
+            slot = (slot + 1) & low
+        slots[slot] = digest & ~low | code + 1
 
 
 @compiled
@@ -106,23 +114,23 @@ def _look_up(
     used: int,
 ) -> tuple[Indexes, int, int]:
     """The codes, how many of `spare` went to new strings, and where `held` now ends."""
-    codes, taken = np.empty(len(which), np.int64), 0
+    codes, taken, low = np.empty(len(which), np.int64), 0, len(slots) - 1
+    # Hashing comes first, so that the CPU can wait for several strings' slots at once.
+    for i, string in enumerate(which):
+        codes[i] = _hash(data, bounds[string], bounds[string + 1] - bounds[string], seed)
     for i, string in enumerate(which):
         start, size = bounds[string], bounds[string + 1] - bounds[string]
-        slot = _hash(data, start, size, seed) & (len(slots) - 1)
-        code = -1
+        slot, high, code = codes[i] & low, codes[i] & ~low, -1
         while slots[slot] and code < 0:
-            other, same = slots[slot] - 1, 0
-            if sizes[other] == size:
-                while same < size and held[starts[other] + same] == data[start + same]:
-                    same += 1
-            if same == size == sizes[other]:
+            other = (slots[slot] & low) - 1
+            alike = slots[slot] & ~low == high and sizes[other] == size
+            if alike and equal(held, starts[other], data, start, size):
                 code = other
             else:
-                slot = (slot + 1) & (len(slots) - 1)
+                slot = (slot + 1) & low
         if code < 0 and len(spare):
             code, taken = spare[taken], taken + 1
-            slots[slot], starts[code], sizes[code] = code + 1, used, size
+            slots[slot], starts[code], sizes[code] = high | code + 1, used, size
             copy(data, start, held, used, size)
             used += size
         codes[i] = code

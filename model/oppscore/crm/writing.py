@@ -3,16 +3,16 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from oppscore.crm.arrays import Flags, Floats, Indexes
+from oppscore.crm.arrays import Flags, Floats, Indexes, equal
 from oppscore.crm.cells import DELETE, GAP, MERGE, PATCH, READ, UPSERT, Cells
-from oppscore.crm.compiled import compiled
+from oppscore.crm.compiled import compiled, subroutine
 from oppscore.crm.events import MAX_CLOCK_SKEW
 from oppscore.crm.reading import base_hops, compare, hops, observe
 
 _MAX_SKEW = MAX_CLOCK_SKEW.total_seconds()
 
 
-@compiled
+@subroutine
 def _is_before(cells: Cells, one: int, other: int, end: int) -> bool:
     order = hops(cells, other, end) - hops(cells, one, end)
     if order == 0:
@@ -73,7 +73,7 @@ def insert(
     return bounds, reordered
 
 
-@compiled
+@subroutine
 def _outranks_news(cells: Cells, following: int, event: int, latest: float, end: int) -> bool:
     """An edit is properly dated, and only events from the future come after it. They arrived
     first, so they were made first, and must give way."""
@@ -105,7 +105,7 @@ def prune(cells: Cells, bounds: Indexes, tracked: Indexes, fields: int) -> int:
     return written
 
 
-@compiled
+@subroutine
 def _mark_current(cells: Cells, start: int, end: int, kept: Flags, set_in: Indexes) -> None:
     """From the newest event back, mark what nothing newer has replaced."""
     base, after = base_hops(cells, start, end, np.inf), end
@@ -151,9 +151,8 @@ def differ(
     """Whether each row's cells are other than they were."""
     changed = np.empty(len(rows), np.bool_)
     for i, row in enumerate(rows):
-        size, same = (bounds[i + 1] - bounds[i]) * width, 0
-        if size == sizes[row] * width:
-            while same < size and held[starts[row] * width + same] == new[bounds[i] * width + same]:
-                same += 1
-        changed[i] = size != sizes[row] * width or same < size
+        changed[i] = sizes[row] != bounds[i + 1] - bounds[i]
+        if not changed[i]:
+            size = sizes[row] * width
+            changed[i] = not equal(held, starts[row] * width, new, bounds[i] * width, size)
     return changed
