@@ -1,6 +1,5 @@
 """Numba, as this package uses it."""
 
-import sys
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar, cast
 
@@ -23,18 +22,3 @@ def compiled(function: Callable[_P, _R]) -> Callable[_P, _R]:
 def subroutine(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """For what only compiled functions call. It needs no entry from Python, so compiles sooner."""
     return cast(Callable[_P, _R], register_jitable(error_model="numpy")(function))
-
-
-def _start_numba() -> None:
-    """On its first call Numba imports SciPy's linear algebra, only to see whether it is there.
-    That takes as long as the rest of its start, so it is hidden for the moment."""
-    blas, modules = "scipy.linalg.cython_blas", cast(dict[str, object], sys.modules)
-    if blas not in modules:
-        modules[blas] = None
-        try:
-            compiled(lambda: None)()
-        finally:
-            del modules[blas]
-
-
-_start_numba()

@@ -196,7 +196,7 @@ class Table:
         """
         grid = np.empty((len(rows), 3 + len(self.fields.names)), CELL)
         grid["kind"] = [UPSERT, HOPS, MERGED_AT, *range(len(self.fields.names))]
-        grid["value"] = np.column_stack([times, np.full(len(rows), MAX_HOPS + 1), times, values])
+        grid["value"] = np.column_stack([times, np.full(len(rows), MAX_HOPS), times, values])
         first = Packed(grid.ravel(), np.arange(len(rows) + 1) * grid.shape[1])
         self._insert(rows, first.keep(~np.isnan(first.data["value"])))
 

@@ -25,7 +25,7 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
 
 
 def line_events(schema: Schema, path: Path) -> Iterator[Event]:
-    """The file's events, admitted. Blank lines are skipped."""
+    """The file's events, normalized. Blank lines are skipped."""
     normalize = Intake(schema).normalize
     for number, message in numbered_lines(path):
         try:

@@ -12,7 +12,7 @@ from oppscore.training.table import Floats
 
 
 class Result(Estimate):
-    """A forecast of wins or of their amount, its usual rivals, and the truth."""
+    """A forecast of wins or of their amount, its usual baselines, and the truth."""
 
     actual: float
     weighted: float = Field(description="Each open deal times its stage's probability.")
@@ -63,7 +63,7 @@ class Summary(BaseModel):
 def backtest_trial(
     pipeline: Pipeline, views: PipelineSnapshots, total: Total, worth: Floats | None
 ) -> Trial:
-    """`worth` stands in for missing amounts, so that the rivals are not left without any."""
+    """`worth` stands in for missing amounts, so that the baselines are not left without any."""
     won, chance = views.won_within(pipeline.days), _stage_probabilities(pipeline, views)
     left = pipeline.pace.get("days_left")
     due = None if left is None else views.table[left] <= pipeline.days

@@ -15,7 +15,7 @@ def slope_of(margins: Floats, outcomes: Outcomes, prior: float = 1, doubt: float
 
 
 def rescaled(margins: Floats, outcomes: Outcomes) -> Floats:
-    """The margins as calibration would leave them, which is how rivals are compared."""
+    """The margins as calibration would leave them, which is how models are compared."""
     slope, intercept = _line(margins, outcomes, 1, 0.3)
     return np.array(slope * margins + intercept)
 

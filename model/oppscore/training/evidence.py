@@ -68,7 +68,7 @@ def evaluate(schema: Schema, examples: Examples, holdout: Holdout, seed: int) ->
         for code, name in enumerate(names):
             rows = codes[origins(folds)] == code
             if (outcomes := holdout.outcomes.take(rows)).fewest >= 5:
-                within = {rival: values[rows] for rival, values in predictions.items()}
+                within = {baseline: values[rows] for baseline, values in predictions.items()}
                 by_stage[name] = outcomes.deals, _compare(within, outcomes)
     figures = _compare(predictions, holdout.outcomes)
     return Evidence(figures, by_stage, _powers(holdout, weak), predictions)

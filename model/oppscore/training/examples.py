@@ -158,10 +158,10 @@ def _labelled(
     history: TrainingHistory, stood: Table, final: Table, leaks: dict[str, str]
 ) -> Examples:
     table = Table.join(stood.columns, [stood, final])
-    lives, stale = history.lifecycles.take(table.deal), history.lifecycles.stale_after
+    deals, stale = history.lifecycles.take(table.deal), history.lifecycles.stale_after
     is_final = np.arange(len(table)) >= len(stood)
     return Examples(
-        table, is_final, lives.opened, lives.closed, lives.won, leaks, stale, history.end
+        table, is_final, deals.opened, deals.closed, deals.won, leaks, stale, history.end
     )
 
 

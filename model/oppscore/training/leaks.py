@@ -82,12 +82,12 @@ class Mix(NamedTuple):
 class _Guard:
     def __init__(self, history: TrainingHistory) -> None:
         self._history, self._schema, self._table = history, history.schema, history.latest
-        lives = history.lifecycles.take(history.latest.deal)
-        self._opened, self._closed, self._won, self._lost = *lives[:2], lives.won, lives.lost
+        deals = history.lifecycles.take(history.latest.deal)
+        self._opened, self._closed, self._won, self._lost = *deals[:2], deals.won, deals.lost
         self._ended = self._won | self._lost
         self._open = ~self._ended
         # Abandoned deals are losers in all but name, so they are no yardstick.
-        self._live = self._open & ~(history.end - self._opened > lives.stale_after)
+        self._live = self._open & ~(history.end - self._opened > deals.stale_after)
 
     def objections(self, column: Column) -> Iterator[str | None]:
         yield self._by_name(column)

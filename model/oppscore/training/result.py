@@ -28,14 +28,14 @@ class TrainingResult:
 
     @cached_property
     def counts(self) -> dict[str, int]:
-        lives, examples = self.history.lifecycles, self.examples
+        deals, examples = self.history.lifecycles, self.examples
         stale = self.history.end - examples.stale_after
         return {
-            "won": int(lives.won.sum()),
-            "lost": int(lives.lost.sum()),
-            "open": int(lives.open.sum()),
-            "stale": int((lives.open & (lives.opened < stale)).sum()),
-            "born_closed": int((lives.ended & (lives.closed <= lives.opened)).sum()),
+            "won": int(deals.won.sum()),
+            "lost": int(deals.lost.sum()),
+            "open": int(deals.open.sum()),
+            "stale": int((deals.open & (deals.opened < stale)).sum()),
+            "born_closed": int((deals.ended & (deals.closed <= deals.opened)).sum()),
             "with_history": len(np.unique(examples.deal[examples.ended & ~examples.final])),
             "final_only": int((examples.ended & examples.final).sum()),
             "tested": len(np.unique(examples.deal[origins(self.holdout.folds)])),
@@ -80,7 +80,7 @@ class TrainingResult:
 
     def summary(self) -> dict[str, Any]:
         """As JSON, and small."""
-        model, *rivals = self.evidence.figures.items()
+        model, *baselines = self.evidence.figures.items()
         closings = self.history.lifecycles.closed[self.history.lifecycles.ended]
         closings = closings[np.isfinite(closings)]
         summary = {
@@ -89,7 +89,7 @@ class TrainingResult:
             "cautions": self.cautions,
             "method": self.method,
             "metrics": {n: v for n, v in model[1]._asdict().items() if not n.startswith("gain")},
-            "baselines": {name: figures._asdict() for name, figures in rivals},
+            "baselines": {name: figures._asdict() for name, figures in baselines},
             "weak_auc": {power.source: power.weak_auc for power in self.evidence.fields},
             "left_out": self.left_out,
             "shortlist_cut": sorted(self.cut),

@@ -76,8 +76,8 @@ def learn(
 
 
 def _require_outcomes(history: TrainingHistory, settings: TrainingSettings) -> None:
-    lives = history.lifecycles
-    won, lost, open = lives.won.sum(), lives.lost.sum(), lives.open.sum()
+    deals = history.lifecycles
+    won, lost, open = deals.won.sum(), deals.lost.sum(), deals.open.sum()
     if min(won, lost) < settings.min_outcomes:
         raise UserError(
             f"Too few closed deals to learn from: {won:,} won and {lost:,} lost ({open:,} are "

@@ -78,7 +78,7 @@ class Simulation:
     ) -> Iterator[Event]:
         """The changes made in a period, in order of arrival: by default, all up to `now`.
 
-        They are in canonical form, so they need not be admitted.
+        They are in canonical form, so they need not be normalized.
         """
         changes = self.changes(self.day(after) if after else -inf, self.day(until or self.now))
         return arrivals((change, event(change, self.time(change.day))) for change in changes)
