@@ -4,10 +4,10 @@ BIN := .venv/bin
 
 .PHONY: demo test test-compose check chaos bench kafka
 
-demo: .venv/installed
+demo: .venv/installed .venv/compiled
 	$(BIN)/oppscore demo
 
-test: .venv/installed-dev
+test: .venv/installed-dev .venv/compiled
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-compose: .venv/installed-dev
@@ -19,14 +19,19 @@ check: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-chaos: .venv/installed-dev
+chaos: .venv/installed-dev .venv/compiled
 	$(BIN)/python -m tests.chaos $(ARGS)
 
-bench: .venv/installed-bench
+bench: .venv/installed-bench .venv/compiled
 	$(BIN)/python -m benchmarks $(ARGS)
 
 kafka: .venv/installed
 	@exec $(BIN)/python -m tests.broker $(PORT)
+
+# Numba notices a change to a function's own file, but not to what it uses from another.
+.venv/compiled: $(wildcard model/oppscore/crm/*.py model/oppscore/scoring/*.py) | $(BIN)/python
+	find model -name '*.nb[ic]' -delete
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -40,6 +40,32 @@ def test_undeclared_fields_and_personal_data_are_dropped_and_counted():
     assert intake.dropped == {("account", "phone"): 1, ("account", "Body"): 1}
 
 
+@pytest.mark.parametrize(
+    ("dated", "sent", "ahead"),
+    [
+        (0, 0, False),
+        (0.01, 0, False),
+        (23, 0, True),
+        (-1, -6, True),
+        (-1, -999, False),
+        (2, -999, True),
+    ],
+)
+def test_an_event_dated_after_it_was_sent_is_marked(dated, sent, ahead):
+    event = Event(entity="account", id="1", op="gap", time=NOW + timedelta(hours=dated))
+    assert Intake(SCHEMA).normalize(event, NOW, NOW.timestamp() + 3600 * sent).ahead == ahead
+
+
+def test_a_key_is_stored_even_if_it_is_personal_data_or_the_deal_s_name():
+    config, key = SCHEMA.model_dump(), {"type": "id", "exclude": "personal data"}
+    config["roles"]["name"] = "Name"
+    for table in config["tables"].values():
+        table["fields"]["Name"] = key
+    config["tables"]["lead"]["id"] = "Name"
+    schema = Schema.model_validate(config)
+    assert [entity for entity in schema.tables if "Name" in schema.stored(entity)] == ["lead"]
+
+
 def test_a_time_without_a_zone_is_utc():
     assert normalized(time="2026-01-01T00:00:00").time == START
 

@@ -1,3 +1,4 @@
+import numpy as np
 import orjson
 import pytest
 
@@ -232,28 +233,75 @@ def test_deleted_line_items_are_freed_and_stay_deleted():
     assert "line_item" in orjson.loads(stream.topics["scores"]["1"])["missing"]
 
 
+def ahead(change):
+    change.ahead = True
+    return change
+
+
+def ending(*events, together=False):
+    """The deal's last status and staleness, with a restart between events."""
+    stream = Stream()
+    for batch in [events] if together else ([change] for change in events):
+        stream.handle(batch)
+        stream.restart()
+    stream.settle()
+    score = stream.topics["scores"].get("1")
+    return score and tuple(orjson.loads(score)[key] for key in ("status", "stale"))
+
+
 @pytest.mark.parametrize("together", [True, False])
 def test_an_event_from_the_future_gives_way_to_a_real_edit_and_the_doubt_shows(together):
-    scorer, hour = processor(), 1 / 24
-    published(scorer, deal())
-    early = event("patch", "1", 60 + 23 * hour, Stage="Late", Demo=True)
-    batches = [[early], [event("patch", "1", 60 - hour, Stage="Won")]]
-    results = [
-        scorer.handle(events, NOW, sent=NOW.timestamp())
-        for events in ([batches[0] + batches[1]] if together else batches)
-    ]
-    score = orjson.loads(results[-1].scores[0][1])
-    assert (score["status"], score["stale"]) == ("won", True)
-    assert record_of(scorer.state, "1")["Demo"] == "true"
-    assert [it.time for it in results[0].ahead] == [early.time]
+    win = event("patch", "1", 59.95, Stage="Won")
+    for early in (event("patch", "1", 60.9, Stage="Late"), deal(day=60.9)):
+        # It comes again while it is still ahead, and once its time has passed.
+        again = ahead(early.model_copy()), early.model_copy()
+        for repeats in range(3):
+            events = deal(), ahead(early), win, *again[:repeats]
+            assert ending(*events, together=together) == ("won", True)
 
 
-def test_a_source_that_is_always_ahead_keeps_its_order():
-    scorer = processor()
-    later, earlier = (event("patch", "1", 60.3 + n / 100, Discount=n) for n in (2, 1))
-    results = scorer.handle([later, earlier, deal(day=3)], NOW, sent=NOW.timestamp())
-    assert record_of(scorer.state, "1")["Discount"] == 2
-    assert not orjson.loads(results.scores[0][1])["stale"]
+def test_events_from_the_future_keep_their_own_order():
+    first, second = (
+        ahead(event("patch", "1", 60.3 + n / 100, Stage=s)) for n, s in enumerate(["Late", "Won"])
+    )
+    first.seq, second.seq = (9,), (1,)
+    assert ending(deal(day=3), second, first, deal(day=2)) == ("won", False)
+    assert ending(deal(day=3), first, second, event("patch", "1", 60, Demo=True)) == ("won", True)
+
+
+def test_a_repeat_is_no_edit_for_an_event_from_the_future_to_give_way_to():
+    win = ahead(event("patch", "1", 60.1, Stage="Won"))
+    assert ending(deal(day=60), win, deal(day=60)) == ("won", False)
+
+
+def test_a_late_merge_does_not_reopen_its_survivor():
+    duplicate = deal("2", day=10), deal("2", day=11), event("merge", "2", 9, into="1")
+    assert ending(deal(day=8, Stage="Won"), *duplicate) == ("won", False)
+
+
+def test_a_survivor_stays_stale_though_its_duplicate_was_read_later():
+    duplicate = deal("2")
+    duplicate.read_at = NOW
+    events = deal(), event("gap", "1", 3), duplicate, event("merge", "2", 6, into="1")
+    assert ending(*events) == ("scored", True)
+
+
+def test_a_second_merge_of_a_record_is_ignored():
+    scorer, item = processor(), event("upsert", "I", entity="line_item", Deal="X")
+    published(scorer, deal("A"), deal("B"), item, event("merge", "X", 9, into="A"))
+    assert published(scorer, event("merge", "X", 5, into="B")) == {}
+    assert scorer.state.deals.ids_of(scorer.state.deals_using("line_item", np.array([0]))) == ["A"]
+
+
+def test_after_an_upgrade_retired_deals_are_rewritten_a_few_at_a_time():
+    scorer, old = processor(), b'[1,{"Stage":"Won"},[5.0],{},{},false,null,0,null,%b]'
+    scorer.restore_retired(DEAL, list(map(str, range(50))), [old % b"null"] * 50)
+    saved = []
+    while not saved or scorer.waiting:
+        state = scorer.handle([], NOW, backlog=10).state
+        assert len(state.deals) <= 10
+        saved += state.deals
+    assert len(saved) == 50
 
 
 def test_a_merged_deal_continues_under_its_new_id():

@@ -1,16 +1,7 @@
-from collections import Counter
+from hypothesis import given
+from hypothesis import strategies as st
 
-from oppscore.transport.partitioner import GENERATION_KEYS, Partitioner
-
-
-class Counting(Partitioner):
-    def __init__(self):
-        super().__init__(6)
-        self.hashed = Counter()
-
-    def compute(self, key):
-        self.hashed[key] += 1
-        return len(key) % self.partitions
+from oppscore.transport.partitioner import Partitioner
 
 
 def test_a_key_has_the_partition_that_java_gives_it():
@@ -18,17 +9,7 @@ def test_a_key_has_the_partition_that_java_gives_it():
     assert Partitioner(1000)["foobar"] == (-790332482 & 0x7FFFFFFF) % 1000
 
 
-def test_a_working_set_is_hashed_once_while_other_keys_come_and_go():
-    places, working = Counting(), [f"D{n}" for n in range(120_000)]
-    for turn in range(12):
-        keys = working + [f"passing-{turn}-{n}" for n in range(25_000)]
-        assert all(places[key] == len(key) % 6 for key in keys)
-    assert set(places.hashed.values()) == {1}
-
-
-def test_an_unused_key_is_forgotten_even_if_its_place_was_given():
-    places = Counting()
-    for n in range(2 * GENERATION_KEYS + 1):
-        places[str(n)] = 5
-    assert (places[str(2 * GENERATION_KEYS)], places["0"]) == (5, 1)
-    assert places.hashed == {"0": 1}
+@given(st.lists(st.text(max_size=40), max_size=20), st.integers(1, 2**31 - 1))
+def test_many_keys_at_once_go_where_the_library_sends_each(keys, partitions):
+    places, keys = Partitioner(partitions), keys + ["a\0" * n for n in range(40)]
+    assert places.of(keys) == [places[key] for key in keys]

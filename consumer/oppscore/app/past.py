@@ -1,7 +1,6 @@
 """What was known of the deals on a past date, and where the data cannot tell."""
 
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
 from math import inf
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from oppscore.crm.state import GONE, State
 from oppscore.crm.values import DAY, utc
 from oppscore.features.backfill import backfill
 from oppscore.features.columns import Column
-from oppscore.training.lifecycles import lifecycles_of
+from oppscore.training.lifecycles import lifecycles_of, seen_closing
 
 
 class Then(NamedTuple):
@@ -43,6 +42,8 @@ class Past:
         self._state, self._keeps_history = state, keeps_history
         rows = np.arange(state.deals.ids.size)
         self.lifecycles, self._now = lifecycles_of(state, rows), state.deals.read(rows).summaries
+        self._may_close_until = self._latest_closings(rows)
+        self._hindsight: set[tuple[str, str]] | None = None
         tables = state.tables.values()
         times = [table.read(table.rows()).summaries["changed_at"] for table in tables]
         times += [DAY * self.lifecycles.opened, DAY * self.lifecycles.closed[self.lifecycles.won]]
@@ -53,11 +54,13 @@ class Past:
         unborn, had_closed = opened * DAY >= before, closed * DAY < before
         undated = self._now["whole_at"][rows] == 0
         if self._keeps_history:
-            _ = self._hindsight
+            self._backfill()
             shown = self._state.deals.read(rows, (), before).status >= WHOLE
             shown &= ~(undated & (closed != inf) & (self._now["changed_at"][rows] == 0))
         else:
             shown = (self._now["changed_at"][rows] < before) & (closed == inf)
+        shown &= ~(doubtful := had_closed & (self._may_close_until[rows] >= before))
+        had_closed &= ~doubtful
         untold = (standing != GONE) & ~(shown | unborn | had_closed) & ~np.isnan(closed)
         read_now = had_closed | (not self._keeps_history)
         return Then(np.where(read_now, inf, before), unborn, untold, undated & (closed == inf))
@@ -78,7 +81,7 @@ class Past:
             return "The scorer keeps no history of related records, so they are as they are now."
         if undated:
             return "The deals' rows have no date, so the data cannot tell which values are later."
-        guessed = self._hindsight
+        guessed = self._backfill()
         later = list(dict.fromkeys(c.source for c in columns if (c.table, c.field) in guessed))
         if not later:
             return None
@@ -86,9 +89,20 @@ class Past:
         names = ", ".join(later[:8]) + more
         return f"The data cannot tell what {names} held then, so their later values stand in."
 
-    @cached_property
-    def _hindsight(self) -> set[tuple[str, str]]:
-        return backfill(self._state).hindsight
+    def _backfill(self) -> set[tuple[str, str]]:
+        """Make the state's past readable, once. Returns the fields that are read in hindsight."""
+        if self._hindsight is None:
+            self._hindsight = backfill(self._state).hindsight
+        return self._hindsight
+
+    def _latest_closings(self, rows: Indexes) -> Floats:
+        """A row with no modified time is dated by its deal's last change in history. If that was
+        not the close, the deal may have been open until the close date that the row gives."""
+        state, roles = self._state, self._state.schema.roles
+        if state.schema.deal.modified or not (name := roles.closed or roles.close_date):
+            return np.full(len(rows), np.nan)
+        unseen = np.isnan(seen_closing(state, rows, self.lifecycles.standing))
+        return np.where(unseen, state.deals.read(rows, [name]).numbers(name), np.nan)
 
 
 def _until(changes: Changes, before: Floats) -> Changes:

@@ -79,7 +79,7 @@ def _after_events(
     state = Scoring.of_exports(config, model, tell, exported_at).state_on(as_of)
     processor = Processor(config, model, config.scoring, config.writeback, state)
     before = replay(processor, [], now)
-    after = replay(processor, events, now, latest.timestamp())
+    after = replay(processor, events, now)
     edited = dict.fromkeys(event.id for event in events if event.entity == DEAL)
     using: set[str] = set()
     for entity in {event.entity for event in events} - {DEAL}:
@@ -99,7 +99,7 @@ def _timely_events(
     intake, later = Intake(config), 0
     for event in line_events(config, file):
         try:
-            intake.normalize(event, now)
+            intake.normalize(event, now, now.timestamp())
         except BadEventError as error:
             tell(f"{file}: left out an event for {event.entity} {event.id!r}. {error}")
         else:

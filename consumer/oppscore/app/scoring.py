@@ -195,7 +195,7 @@ class Scoring:
             score |= details(self._scorer, deals)
         if (role := self._config.roles.name or "") in deals.table.fields.numbers:
             (name,) = deals.table.read(deals.rows, [role], deals.before).column(role).tolist()
-            score["name"] = name and label(name)
+            score["name"] = ", ".join(name) if type(name) is tuple else name and label(name)
         return Explanation(**score)
 
     def _change(self, name: str, value: Any) -> tuple[str, str, Any]:

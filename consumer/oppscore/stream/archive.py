@@ -2,8 +2,11 @@
 
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
+from typing import Any
 
 from oppscore.base import UserError
+from oppscore.crm.arrays import Flags
 
 
 class Archive:
@@ -43,6 +46,9 @@ class Archive:
         self.size -= len(found)
         return found
 
-    def remove_if(self, unwanted: Callable[[str], bool]) -> None:
-        self._database.create_function("unwanted", 1, unwanted)
-        self.size -= self._database.execute("DELETE FROM records WHERE unwanted(id)").rowcount
+    def remove_unless(self, wanted: Callable[[list[str]], Flags]) -> None:
+        rows, unwanted = self._database.execute("SELECT rowid, id FROM records"), list[Any]()
+        while some := rows.fetchmany(10_000):
+            unwanted += compress([row[:1] for row in some], ~wanted([id for _, id in some]))
+        self._database.executemany("DELETE FROM records WHERE rowid = ?", unwanted)
+        self.size -= len(unwanted)

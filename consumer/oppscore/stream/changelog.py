@@ -59,11 +59,13 @@ class Changelog:
         self._archive.put(entity, pairs)
         kept = {id: record for id, record in pairs if record is not None}
         fields = self._state.tables[entity].fields
-        outdated = records.decode(self._state.schema, fields, *_packed(kept)).outdated
-        self._outdated[entity].update(compress(kept, outdated))
+        current = {id: record for id, record in kept.items() if record[:1] != b"["}
+        outdated = records.decode(self._state.schema, fields, *_packed(current)).outdated
+        self._outdated[entity].update(kept.keys() - current.keys(), compress(current, outdated))
 
     def recall(self, entity: str, ids: Sequence[str]) -> None:
         """Bring back those of the records that have retired."""
+        self._outdated[entity].difference_update(ids)
         if found := self._archive.take(entity, ids):
             rows, _ = records.add(self._state, entity, *_packed(found))
             self._of(entity)[rows] = [(True, True, len(record)) for record in found.values()]
@@ -75,17 +77,19 @@ class Changelog:
             absent = np.flatnonzero(~table.holds(table.ids.find(ids)))
             self.recall(entity, ids.take(absent).to_strings())
 
-    def recall_outdated(self) -> None:
-        while self._outdated:
-            entity, ids = self._outdated.popitem()
-            self.recall(entity, sorted(ids))
+    def outdated(self, entity: str) -> list[str]:
+        """The retired records that should be stored afresh. 0.1.0 could have a later patch to one
+        in memory too, and those are recalled at once."""
+        table, ids = self._state.tables[entity], sorted(self._outdated[entity])
+        self.recall(entity, list(compress(ids, table.holds(table.find(ids)))))
+        return sorted(self._outdated[entity])
 
-    def forget(self, is_lost: Callable[[str], bool]) -> Indexes:
+    def forget(self, owns: Callable[[list[str]], Flags]) -> Indexes:
         """Let go of what is now another instance's, and return the deals' rows."""
-        self._archive.remove_if(is_lost)
+        self._archive.remove_unless(owns)
         deals = self._state.deals
         rows = deals.rows()
-        rows = rows.compress(list(map(is_lost, deals.ids_of(rows))))
+        rows = rows.compress(~owns(deals.ids_of(rows)))
         self._of(DEAL)[rows] = 0
         deals.drop(rows[~deals.is_merged(rows)])
         return rows

@@ -1,6 +1,7 @@
 """No record may outgrow the state topics."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -33,7 +34,7 @@ def oversized(state: State, changes: Changes, rows: Indexes, stored: Indexes) ->
 def _refused(
     state: State, changes: Changes, row: int, runs: Indexes, limits: Indexes
 ) -> Sequence[int]:
-    """Try one record's events aside: all together, and failing that one at a time."""
+    """Try one record's events aside: all together, and failing that by halves."""
     record = state.tables[changes.fields.entity].extract(np.array([row]))
 
     def after(runs: Indexes) -> Changes | None:
@@ -44,10 +45,13 @@ def _refused(
         before, size = (records.encode(it).sizes[0] for it in (record, grown))
         return grown if size <= max(limits[runs].min(), before) else None
 
-    refused = []
-    for run in () if after(runs) else runs:
-        if grown := after(np.array([run])):
+    def refused_of(runs: Indexes) -> list[int]:
+        nonlocal record
+        if grown := after(runs):
             record = grown
-        else:
-            refused.append(int(run))
-    return refused
+            return []
+        return (
+            runs.tolist() if len(runs) == 1 else [*chain(*map(refused_of, np.array_split(runs, 2)))]
+        )
+
+    return refused_of(runs)

@@ -58,9 +58,10 @@ class Outbox:
         old, today, units = self._deals.notes.take(rows), day_of(now), drafts.probabilities
         notes, before = old.copy(), old["probability"].astype(np.int64)
         edited = triggers.fields.any(axis=1)
-        by_related = (triggers.reasons > waiting.SWEEP) & ~edited
+        tables, arrived = waiting.tables_of(triggers.reasons)
+        by_related = (tables >= 0) & ~edited
         # Records arrive in any order at first. A deal is no better for its account turning up.
-        arrived = by_related & (triggers.reasons % 2 == 1)
+        arrived &= by_related
         trends, first = follow_trends(notes, units, arrived, today, self._scoring.trend_points)
         first |= old["published"] != SCORE
         bodies = drafts.bodies(trends)
@@ -68,9 +69,7 @@ class Outbox:
         news = (digests != old["digest"]) | (units != before) | (old["published"] != SCORE)
 
         new_model, new_day = old["model"] != model.encode(), old["day"] != today
-        kinds = np.where(
-            by_related, _FIRST_TABLE + triggers.reasons // 2 - 1, np.where(new_day, _TIME, _RELATED)
-        )
+        kinds = np.where(by_related, _FIRST_TABLE + tables, np.where(new_day, _TIME, _RELATED))
         causes = self._causes[np.where(first, _NEW, np.where(new_model, _MODEL, kinds))]
         edited = (edited | triggers.edited & ~(by_related | new_model | new_day)) & ~first
         causes[edited] = np.fromiter(self._edits.of_flags(triggers.fields[edited]), object)

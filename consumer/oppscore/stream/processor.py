@@ -7,9 +7,9 @@ from datetime import datetime
 from itertools import compress
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from oppscore.crm.arrays import Floats, Indexes, distinct
+from oppscore.crm.arrays import Flags, Indexes, distinct
+from oppscore.crm.cells import AHEAD
 from oppscore.crm.changes import Changes
 from oppscore.crm.events import Event
 from oppscore.crm.reading import DELETED, MERGED
@@ -24,9 +24,6 @@ from oppscore.stream import limits
 from oppscore.stream.changelog import Changelog, Writes
 from oppscore.stream.outbox import Messages, Outbox, Triggers
 from oppscore.stream.waiting import SWEEP, Waiting, related
-
-# An event dated this long after it was sent is from the future: its source's clock is wrong.
-CLOCK_TOLERANCE_SECONDS = 60
 
 
 @dataclass
@@ -60,9 +57,9 @@ class Processor:
             Outbox(self.state, scoring, writeback),
         )
         self._waiting = Waiting()
-        # Related records to store afresh or to retire, as (entity, ids).
+        # Records to store afresh or to retire, besides the deals that wait: as (entity, ids).
         self._chores: list[tuple[str, list[str]]] = []
-        self._owns: Callable[[str], bool] = lambda _: True
+        self._owns: Callable[[list[str]], Flags] = lambda ids: np.ones(len(ids), bool)
         self._today: int | None = None  # The day of the last sweep.
 
     @property
@@ -77,10 +74,10 @@ class Processor:
         self._scorer = Scorer(model, self.state, self._scoring)
         self._waiting.push(self.state.deals.rows(), SWEEP)
 
-    def own(self, owns: Callable[[str], bool], *, lost: bool) -> None:
+    def own(self, owns: Callable[[list[str]], Flags], *, lost: bool) -> None:
         """Say which ids are this instance's from now on. If it `lost` any, it forgets them."""
         if lost:
-            self._waiting.take(self._changelog.forget(lambda id: not owns(id)))
+            self._waiting.take(self._changelog.forget(owns))
         self._owns, self._chores, self._today = owns, [], None
 
     def restore(self, entity: str, ids: Sequence[str], stored: Sequence[bytes | None]) -> None:
@@ -104,20 +101,17 @@ class Processor:
         events: Iterable[Event | None],
         now: datetime,
         backlog: int = 0,
-        sent: ArrayLike = np.inf,
     ) -> Results:
         """Apply normalized events and score their deals, then up to `backlog` waiting deals.
 
-        `sent` is when each was sent, in seconds. None stands for a message that is not applied.
+        None stands for a message that is not applied.
         """
         results, batch = Results(), self.state.changes_of(events)
         if day_of(now) != self._today:
             self._sweep(day_of(now))
         for entity in sorted(batch, key=DEAL.__eq__):  # Deals last: they read the rest.
-            changes, places = batch[entity]
-            latest = np.take(sent, places, mode="clip") + CLOCK_TOLERANCE_SECONDS
-            self._change(changes, places, latest, now, results)
-        self._do_chores(backlog, now, results)
+            self._change(*batch[entity], now, results)
+        self._do_chores(backlog, results)
         rows, reasons = self._waiting.pop(backlog)
         unedited = np.zeros((len(rows), 1 + len(self.state.deals.fields.names)), bool)
         self._publish(rows, Triggers(unedited[:, 0], unedited[:, 1:], reasons), now, results)
@@ -129,22 +123,28 @@ class Processor:
     def _sweep(self, today: int) -> None:
         """Once a day, and on taking partitions over, every record gets a look."""
         self._today, self._chores = today, []
-        self._changelog.recall_outdated()
-        self._waiting.push(self.state.deals.rows(), SWEEP)
         for entity, table in self.state.tables.items():
+            ids = self._changelog.outdated(entity)
             if entity != DEAL:
                 rows = table.rows()
                 due = self._changelog.unsaved(entity, rows) | self._is_long_gone(entity, rows)
-                if ids := list(filter(self._owns, table.ids_of(rows[due]))):
-                    self._chores.append((entity, ids))
+                ids += table.ids_of(rows[due])
+            if ids := list(compress(ids, self._owns(ids))):
+                self._chores.append((entity, ids))
+        self._waiting.push(self.state.deals.rows(), SWEEP)
 
-    def _do_chores(self, most: int, now: datetime, results: Results) -> None:
-        if self._chores and most:
+    def _do_chores(self, most: int, results: Results) -> None:
+        # One lot at a time, since a recalled deal takes memory until it has been looked at.
+        if self._chores and most and not self._waiting.size:
             entity, ids = self._chores.pop()
             self._chores += [(entity, ids[most:])] * (len(ids) > most)
+            self._changelog.recall(entity, ids[:most])
             table = self.state.tables[entity]
             rows = table.find(ids[:most])
-            self._save_related(entity, rows[table.holds(rows)], results)
+            if entity == DEAL:
+                self._rescore(DEAL, rows, SWEEP)
+            else:
+                self._save_related(entity, rows[table.holds(rows)], results)
 
     def _is_long_gone(self, entity: str, rows: Indexes) -> np.ndarray:
         records = self.state.tables[entity].read(rows)
@@ -152,28 +152,26 @@ class Processor:
         gone: np.ndarray = (records.status == DELETED) & (records.summaries["whole_at"] < horizon)
         return gone
 
-    def _change(
-        self, changes: Changes, places: Indexes, latest: Floats, now: datetime, results: Results
-    ) -> None:
+    def _change(self, changes: Changes, places: Indexes, now: datetime, results: Results) -> None:
         table, times = self.state.tables[entity := changes.fields.entity], changes.times
         self._changelog.recall_absent(entity, changes.ids)
         rows = table.ids.add(changes.ids)
-        if (ahead := np.flatnonzero((times > latest) & (times < latest + DAY))).size:
-            results.ahead += changes.take(ahead).events()
+        if (ahead := np.flatnonzero(changes.cells.data["kind"] == AHEAD)).size:
+            results.ahead += changes.take(changes.cells.owners[ahead]).events()
         sizes = self._changelog.sizes(entity, rows)
         if refused := limits.oversized(self.state, changes, rows, sizes):
             results.refused += [(int(places[run]), limits.TOO_LARGE) for run in refused]
             kept = np.delete(np.arange(changes.size), refused)
-            changes, latest = changes.take(kept), latest[kept]
+            changes = changes.take(kept)
         results.applied, results.newest[entity] = results.applied + changes.size, times[-1]
         rows = distinct(rows)
         if entity != DEAL:
             rescore = self._watch(entity, rows)
-            rescore(self._apply(changes, latest, results))
+            rescore(self._apply(changes, results))
             self._save_related(entity, rows, results)
             return
         before = table.read(rows, table.fields.names).values
-        changed = self._apply(changes, latest, results)
+        changed = self._apply(changes, results)
         after = table.read(rows, table.fields.names).values
         fields = (before != after) & ((before == before) | (after == after))
         reasons = self._waiting.take(rows)
@@ -181,8 +179,8 @@ class Processor:
         survivors = table.survivors(changed)
         self._rescore(DEAL, survivors[survivors != changed], SWEEP)
 
-    def _apply(self, changes: Changes, latest: Floats, results: Results) -> Indexes:
-        changed, follow_ups = self.state.apply(changes, latest)
+    def _apply(self, changes: Changes, results: Results) -> Indexes:
+        changed, follow_ups = self.state.apply(changes)
         self._changelog.touch(changes.fields.entity, changed)
         results.follow_ups += follow_ups
         return changed

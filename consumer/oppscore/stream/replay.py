@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from datetime import datetime
 from itertools import islice
-from math import inf
 
 from oppscore.base import UserError
 from oppscore.crm.events import Event
@@ -12,15 +11,13 @@ from oppscore.stream.processor import Processor
 BATCH = 10_000
 
 
-def replay(
-    processor: Processor, events: Iterable[Event], now: datetime, sent: float = inf
-) -> dict[str, bytes | None]:
+def replay(processor: Processor, events: Iterable[Event], now: datetime) -> dict[str, bytes | None]:
     """The last score published for each deal, once nothing is left to do. None is a tombstone."""
     scores: dict[str, bytes | None] = {}
     events = iter(events)
     batch = list(islice(events, BATCH))
     while True:
-        results = processor.handle(batch, now, 0 if batch else BATCH, sent)
+        results = processor.handle(batch, now, 0 if batch else BATCH)
         scores.update(results.scores)
         for place, reason in results.refused:
             event = batch[place]

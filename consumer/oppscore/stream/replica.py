@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 
+import numpy as np
+
 from oppscore.stream.processor import Processor
 from oppscore.transport.client import Offsets, RecordBatch
 from oppscore.transport.cluster import Cluster
@@ -28,7 +30,8 @@ class Replica:
     def own(self, numbers: Collection[int]) -> None:
         places, own = self._places, (self._topics.deals.name, self._topics.outcomes.name)
         self._processor.own(
-            lambda id: places[id] in numbers, lost=not set(self._owned) <= set(numbers)
+            lambda ids: np.isin(places.of(ids), list(numbers)),
+            lost=not set(self._owned) <= set(numbers),
         )
         kept = {at: n for at, n in self.positions.items() if at[0] not in own or at[1] in numbers}
         self.positions = {(topic, number): 0 for topic in own for number in numbers} | kept

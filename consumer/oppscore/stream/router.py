@@ -8,10 +8,8 @@ from typing import NoReturn
 from zlib import crc32
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from oppscore.crm.arrays import Floats
-from oppscore.crm.events import MAX_MESSAGE_BYTES, BadEventError, Event
+from oppscore.crm.events import MAX_MESSAGE_BYTES, UNDATED, BadEventError, Event
 from oppscore.crm.intake import Intake
 from oppscore.crm.schema import Schema
 from oppscore.sources.formats import Decoder, decoder
@@ -21,15 +19,16 @@ from oppscore.stream.processor import Results
 from oppscore.transport.client import Keyed, Message, RecordBatch
 from oppscore.transport.cluster import Cluster
 
+_AT_ONCE = 500  # Messages parsed together.
+
 
 @dataclass
 class Routed:
     forwards: list[Keyed] = field(default_factory=list)
     dead_letters: list[DeadLetter] = field(default_factory=list)
     own: list[RecordBatch] = field(default_factory=list)  # Those of the changes topic.
-    # For each of their messages: when it was sent, in seconds; and its event, if it is to be
-    # applied here. Events are parsed as they are taken, which adds to the forwards and letters.
-    sent: ArrayLike = ()
+    # For each of their messages, its event, if it is to be applied here. Events are parsed as they
+    # are taken, which adds to the forwards and the dead letters.
     events: Iterable[Event | None] = ()
 
 
@@ -44,20 +43,25 @@ class Router:
         self._max_letter_bytes = cluster.max_bytes(cluster.topics.dead_letters)
         self.intake = Intake(schema)
         self._normalize = self.intake.normalize
-        self._newest: dict[int, float] = {}  # By partition, the latest timestamp seen.
         self._decoders: dict[str, Decoder] = {s.topic: decoder(s, schema) for s in sources}
         self._decoders[self._changes] = lambda message: [Event.parse(message.value or _empty())]
 
-    def sort(self, batches: Iterable[RecordBatch], now: datetime) -> Routed:
-        routed = Routed()
+    def sort(self, batches: Iterable[RecordBatch], now: datetime, as_of: datetime | None) -> Routed:
+        """A replay with the clock set ahead, `as_of`, counts everything as sent by then."""
+        routed, now, taken = Routed(), max(now, as_of or now), []
         for batch in batches:
+            sent = np.clip(
+                np.divide(batch.milliseconds(), 1000),
+                (as_of or UNDATED).timestamp(),
+                now.timestamp(),
+            )
             if batch.topic == self._changes:
                 routed.own.append(batch)
+                taken.append(self._take(batch, now, sent.tolist(), routed))
             else:
-                for message in batch.messages():
-                    self._forward(message, now, routed)
-        routed.sent = np.concatenate([[], *map(self._sent, routed.own)])
-        routed.events = chain(*(self._take(batch, now, routed) for batch in routed.own))
+                for message, time in zip(batch.messages(), sent.tolist(), strict=True):
+                    self._forward(message, now, time, routed)
+        routed.events = chain.from_iterable(chain(*taken))
         return routed
 
     def route_results(self, routed: Routed, results: Results) -> None:
@@ -83,7 +87,7 @@ class Router:
             good, reason = (
                 ([], "Only its start was kept; send it again from its source.")
                 if letter.truncated
-                else self._translate(letter.message(), now)
+                else self._translate(letter.message(), now, letter.timestamp)
             )
             if reason:
                 faults[letter.origin] = reason
@@ -95,7 +99,9 @@ class Router:
         self._cluster.write(self._cluster.topics.dead_letters, settled)
         return faults
 
-    def _translate(self, message: Message, now: datetime) -> tuple[list[Keyed], str | None]:
+    def _translate(
+        self, message: Message, now: datetime, sent: float
+    ) -> tuple[list[Keyed], str | None]:
         """A message's good events, ready for the changes topic, and why it had a bad one."""
         if message.topic not in self._decoders:
             return [], f"No [[sources]] section names the topic {message.topic}."
@@ -106,32 +112,42 @@ class Router:
         good, reason = [], None
         for event in events:
             try:
-                good.append(self._fitting(self._normalize(event, now).id, event.dump()))
+                good.append(
+                    self._fitting(
+                        self._normalize(event, now, min(sent, now.timestamp())).id, event.dump()
+                    )
+                )
             except BadEventError as error:
                 reason = reason or str(error)
         return good, reason
 
-    def _take(self, batch: RecordBatch, now: datetime, routed: Routed) -> Iterator[Event | None]:
-        parse, normalize, places, here = Event.parse, self._normalize, self._places, batch.partition
-        for index, value in enumerate(batch.values):
-            try:
-                event = normalize(parse(value or _empty()), now)
-                if places[event.id] == here:
-                    yield event
-                    continue
-                routed.forwards.append(self._fitting(event.id, event.dump()))
-            except BadEventError as error:
-                routed.dead_letters.append(self._letter(batch.message(index), str(error)))
-            yield None
+    def _take(
+        self, batch: RecordBatch, now: datetime, sent: list[float], routed: Routed
+    ) -> Iterator[list[Event | None]]:
+        parse, normalize = Event.parse, self._normalize
+        for start in range(0, len(sent), _AT_ONCE):
+            events: list[Event | None] = []
+            for index, value in enumerate(batch.values[start : start + _AT_ONCE], start):
+                try:
+                    events.append(normalize(parse(value or _empty()), now, sent[index]))
+                except BadEventError as error:
+                    events.append(None)
+                    routed.dead_letters.append(self._letter(batch.message(index), str(error)))
+            homes = self._places.of([vars(event)["id"] if event else "" for event in events])
+            for place in np.flatnonzero(np.not_equal(homes, batch.partition)).tolist():
+                if event := events[place]:
+                    events[place] = None
+                    self._send_home(event, batch.message(start + place), routed)
+            yield events
 
-    def _sent(self, batch: RecordBatch) -> Floats:
-        """A producer may stamp a late message with its event's time, so these never go back."""
-        times = np.array([self._newest.get(batch.partition, 0), *batch.milliseconds()], float)
-        self._newest[batch.partition] = times.max()
-        return np.maximum.accumulate(times)[1:] / 1000
+    def _send_home(self, event: Event, message: Message, routed: Routed) -> None:
+        try:
+            routed.forwards.append(self._fitting(event.id, event.dump()))
+        except BadEventError as error:
+            routed.dead_letters.append(self._letter(message, str(error)))
 
-    def _forward(self, message: Message, now: datetime, routed: Routed) -> None:
-        events, reason = self._translate(message, now)
+    def _forward(self, message: Message, now: datetime, sent: float, routed: Routed) -> None:
+        events, reason = self._translate(message, now, sent)
         routed.forwards += events
         if reason:
             routed.dead_letters.append(self._letter(message, reason))

@@ -7,9 +7,6 @@ from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from itertools import cycle
 
-import numpy as np
-
-from oppscore.crm.events import UNDATED
 from oppscore.stream.metrics import Metrics
 from oppscore.stream.processor import Processor, Results
 from oppscore.stream.replica import Replica
@@ -136,11 +133,9 @@ class Session:
                 self._replica.load(batch)
 
         now, as_of = datetime.now(UTC), self._setup.as_of
-        routed = self._router.sort(inputs, max(now, as_of or now))
+        routed = self._router.sort(inputs, now, as_of)
         backlog = self._setup.stream.background_batch
-        # A replay with the clock set ahead has events from what it calls the past.
-        sent = np.maximum(np.minimum(routed.sent, now.timestamp()), (as_of or UNDATED).timestamp())
-        results = self.processor.handle(routed.events, as_of or now, backlog, sent)
+        results = self.processor.handle(routed.events, as_of or now, backlog)
         self._router.route_results(routed, results)
 
         self._commit(assignment, routed, results)
@@ -180,14 +175,16 @@ class Session:
         ]
         for topic, records in outputs:
             if records:
-                writer.send(topic.name, records, self._cluster.partitioner(topic))
+                homes = self._cluster.partitioner(topic).by_key([key for key, _ in records])
+                writer.send(topic.name, records, homes)
         for topic, key, stored in (
             (topics.related, related_key, results.state.related),
             (topics.outcomes, retired_key, results.state.retired),
         ):
             if stored:
                 keyed = [(key(entity, id), record) for entity, id, record in stored]
-                homes = {k: places[id] for (k, _), (_, id, _) in zip(keyed, stored, strict=True)}
+                numbers = places.of([id for _, id, _ in stored])
+                homes = dict(zip([it for it, _ in keyed], numbers, strict=True))
                 writer.send(topic.name, keyed, homes)
 
     def _nudge(self, writer: Writer, assignment: Assignment) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from oppscore.crm.arrays import Indexes, grow
+from oppscore.crm.arrays import Flags, Indexes, grow
 
 # A reason is SWEEP, or above it a related table's: see `related`.
 NOT_WAITING, SWEEP = range(2)
@@ -11,6 +11,11 @@ NOT_WAITING, SWEEP = range(2)
 def related(table: int, *, arrived: bool) -> int:
     """A record of the table with this number changed. If it `arrived`, it was not known before."""
     return 2 + 2 * table + arrived
+
+
+def tables_of(reasons: Indexes) -> tuple[Indexes, Flags]:
+    """The reverse of `related`. Another reason has the table -1."""
+    return reasons // 2 - 1, (reasons > SWEEP) & (reasons % 2 == 1)
 
 
 class Waiting:

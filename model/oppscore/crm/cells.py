@@ -26,9 +26,10 @@ HOPS = -1  # The event is inherited: it came from a merged record, through this 
 MERGED_AT = -2  # ...the last of them at this time.
 SEQ = -3  # Two cells for each integer: its high half, then its low half.
 INTO = -4  # The id that a merge names.
+AHEAD = -5  # The event came dated in the future, at this time. It may since have been moved.
 # These begin an event, and hold its time. READ says when the record was last read from the CRM.
-UPSERT, DELETE, PATCH, GAP, READ, MERGE = range(-5, -11, -1)
-MARKERS = 10
+UPSERT, DELETE, PATCH, GAP, READ, MERGE = range(-6, -12, -1)
+MARKERS = 11
 
 OPS = {"upsert": UPSERT, "delete": DELETE, "patch": PATCH, "gap": GAP, "merge": MERGE}
 

@@ -27,7 +27,7 @@ from oppscore.crm.events import Event
 from oppscore.crm.values import seconds, utc
 
 _OP_NAMES = {kind: op for op, kind in OPS.items()}
-_PARTS = itemgetter("id", "op", "time", "fields", "seq", "merged_at", "into", "read_at")
+_PARTS = itemgetter("id", "op", "time", "fields", "seq", "merged_at", "into", "read_at", "ahead")
 _Part = tuple[ArrayLike, ArrayLike, ArrayLike]  # Cells: the event of each, its kind, its value.
 
 
@@ -50,7 +50,7 @@ class Changes(NamedTuple):
     def of_events(cls, fields: FieldIndex, events: Sequence[Event]) -> "Changes":
         """A run for each event. They must be normalized, and all of this table."""
         ids, names, times, values, *rare = (
-            zip(*map(_PARTS, map(vars, events)), strict=True) if events else [()] * 8
+            zip(*map(_PARTS, map(vars, events)), strict=True) if events else [()] * 9
         )
         ops, given = np.fromiter(map(OPS.__getitem__, names), np.int16), [it or {} for it in values]
         owners = np.repeat(np.arange(len(events)), list(map(len, given)))
@@ -157,6 +157,8 @@ class Changes(NamedTuple):
                 event["hops"] = int(value)
             elif kind == kinds.MERGED_AT:
                 event["merged_at"] = time_at(value)
+            elif kind == kinds.AHEAD:
+                event["ahead"] = True
             else:
                 event["into"] = strings[int(value)]
         for event in events:
@@ -188,6 +190,8 @@ def _markers(event: Event, strings: list[str]) -> Iterator[tuple[int, float]]:
     if event.op == "merge" and event.into:
         strings.append(event.into)
         yield kinds.INTO, len(strings) - 1
+    if event.ahead:
+        yield kinds.AHEAD, event.time.timestamp()
 
 
 def _columns(cells: list[tuple[int, int, float]]) -> list[Any]:

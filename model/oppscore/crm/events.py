@@ -53,6 +53,7 @@ class Event(BaseModel):
     merged_at: datetime | None = Field(
         None, description="Set by oppscore: the event is a merged record's, inherited at this time."
     )
+    ahead: bool = Field(False, description="Set by oppscore: it was dated after it was sent.")
 
     @classmethod
     def parse(cls, message: bytes) -> "Event":

@@ -1,5 +1,6 @@
 """Records of format 1, which 0.1.0 wrote: a JSON array of values, their times, and a memo."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -90,12 +91,15 @@ def _events(record: _Record, entity: str, id: str, intake: Intake) -> Iterator[E
                 until = [value for at, value in seen if at <= record.whole] or [seen[0][1]]
                 older.setdefault(name, until[-1])
             yield event(record.whole, "upsert", older, read_at=read_at)
+    patches: dict[tuple[Any, ...], dict[str, Any]] = defaultdict(dict)
     for name, seen in record.history.items() if not record.deleted else ():
-        yield from (event(at, "patch", {name: value}) for at, value in seen)
+        for at, value in seen:
+            patches[tuple(at)][name] = value
     for name, at in record.patched.items():
-        yield event(at, "patch", {name: record.fields[name]})
-    if record.gap:
-        yield event(record.gap, "gap")
+        patches[tuple(at)][name] = record.fields[name]
+    yield from (event(list(at), "patch", fields) for at, fields in patches.items())
+    if record.gap:  # In a tie with the upsert, it still stood.
+        yield event([record.gap[0] + 1e-5] if record.gap == record.whole else record.gap, "gap")
     if not (record.whole or record.patched or record.gap):
         yield event([0], "patch", {})
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
+from math import inf
 from typing import Any
 
 from oppscore.crm import values
@@ -16,6 +17,8 @@ from oppscore.crm.values import casefold
 Reader = tuple[str, Callable[[Any], Any], str]
 
 
+CLOCK_TOLERANCE = 60  # Seconds by which an event may be dated after it was sent.
+_FIRST_SECONDS = -6e10  # Well within the calendar.
 MAX_DROPPED = 1000  # Names that are remembered.
 
 
@@ -34,10 +37,12 @@ class Intake:
         }
         self._entities = ", ".join(schema.tables)
 
-    def normalize(self, event: Event, now: datetime | None = None) -> Event:
+    def normalize(self, event: Event, now: datetime | None = None, sent: float = inf) -> Event:
         """Make the event canonical, in place. Doing so again changes nothing.
 
-        With `now`, an event from the future is refused: it would outrank every real change.
+        With `now`, an event from far in the future is refused. One that is dated after it was
+        `sent` is marked as ahead, so that it cannot outrank real edits. `sent` is in seconds, and
+        no later than now.
         """
         its = vars(event)  # Several times as fast as a pydantic model's attributes.
         named, time = its["entity"], its["time"]
@@ -50,7 +55,13 @@ class Intake:
         its["entity"] = entity
         if time.tzinfo is None:
             time = its["time"] = values.utc(time)
-        _check_time("The event", time, now)
+        # Nearly all are older than their message, and that settles every check at once.
+        if not _FIRST_SECONDS < (seconds := time.timestamp()) < sent + CLOCK_TOLERANCE < inf:
+            _check_time("The event", time, now)
+            # A message that is a day older than its event has a timestamp that means nothing.
+            if now and seconds > sent + MAX_CLOCK_SKEW.total_seconds():
+                sent = now.timestamp()
+            its["ahead"] |= seconds > sent + CLOCK_TOLERANCE
         if its["read_at"] or its["merged_at"]:
             for name in ("read_at", "merged_at"):
                 if at := its[name]:
@@ -75,6 +86,9 @@ class Intake:
     def salvage(self, entity: str, fields: dict[str, Any]) -> dict[str, Any]:
         """Fields that were stored before they were declared. One of the wrong type is empty."""
         canonical, readers = dict[str, Any](), self._tables[entity][2]
+        if fields.keys() <= readers.keys():
+            with suppress(BadEventError):
+                return self._read(entity, fields, readers)
         for name in sorted(fields, key=readers.__contains__):  # Its own spelling comes last.
             with suppress(BadEventError):
                 canonical |= self._read(entity, {name: fields[name]}, readers)

@@ -3,7 +3,7 @@
 Format 2 is little-endian: its version in a byte, the size of the scorer's note in a byte, the note,
 and then the record's cells. A cell begins with a byte:
 
-    1 to 10     a marker, negated
+    1 to 11     a marker, negated
     16 + form   a field, then the CRC-32 of its name, so that the config may gain or lose fields
     32          the same for an empty field, which ends there
 

@@ -160,7 +160,9 @@ class Schema(Section):
 
     def stored(self, entity: str) -> dict[str, Field]:
         """The fields that may be published and kept: those declared, less personal data."""
-        needed = self.structural(entity) - {self.roles.name}
+        needed, table = self.structural(entity), self.tables[entity]
+        if entity == DEAL and self.roles.name != table.id:
+            needed.discard(self.roles.name or "")
         return {
             name: field
             for name, field in self.tables[entity].fields.items()

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import compress, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -42,15 +42,20 @@ class State:
         self.deals = self.tables[DEAL]
         self._in_use = 0
 
-    def apply(self, changes: Changes, latest: ArrayLike = NOW) -> Applied:
-        """The same events give the same state, in whichever order and however often they come.
-
-        `latest` is the latest time that a true clock could have given each run.
-        """
+    def apply(self, changes: Changes) -> Applied:
+        """The same events give the same state, in whichever order and however often they come."""
         table = self.tables[changes.fields.entity]
         rows = table.ids.add(changes.ids)
+        if table.backlinks[
+            INTO
+        ].size:  # A merge is final, so a second one of the record is ignored.
+            kinds = changes.cells.data["kind"][changes.cells.bounds[:-1]]
+            kept = np.flatnonzero((kinds != MERGE) | ~table.is_merged(rows))
+            changes, rows = (
+                (changes.take(kept), rows[kept]) if len(kept) < len(rows) else (changes, rows)
+            )
         handed_over = _handed_over(table, changes, rows)
-        changed = table.apply(changes, rows, latest)
+        changed = table.apply(changes, rows)
         return Applied(changed, list(_for_survivors(table, handed_over)))
 
     def load(self, changes: Iterable[Changes]) -> None:
@@ -72,13 +77,12 @@ class State:
         numbered = enumerate(events)
         # A few at a time, so that they are made, read and freed while still in the CPU's cache.
         while some := list(islice(numbered, _EVENTS_IN_CACHE)):
-            by_entity = defaultdict(list)
-            for place, event in some:
-                if event is not None:
-                    by_entity[event.entity].append(event)
-                    places[event.entity].append(place)
-            for entity, own in by_entity.items():
-                parts[entity].append(Changes.of_events(self.tables[entity].fields, own))
+            own = [(place, event) for place, event in some if event is not None]
+            entities = [vars(event)["entity"] for _, event in own]
+            for entity in dict.fromkeys(entities):
+                at, its = zip(*compress(own, map(entity.__eq__, entities)), strict=True)
+                places[entity] += at
+                parts[entity].append(Changes.of_events(self.tables[entity].fields, its))
         return {it: (Changes.join(parts[it]), np.array(places[it])) for it in parts}
 
     def standing(self, deals: Records) -> Indexes:
@@ -194,5 +198,10 @@ def _for_survivors(table: Table, events: list[Event]) -> Iterator[Event]:
             yield event.model_copy(update={"id": survivor, "hops": event.hops + 1})
         else:
             hops = event.hops + 1 if event.merged_at else 1
-            inherited = {"id": survivor, "hops": hops, "merged_at": time_at(seconds)}
+            inherited = {
+                "id": survivor,
+                "hops": hops,
+                "merged_at": time_at(seconds),
+                "read_at": None,
+            }
             yield event.model_copy(update=inherited)

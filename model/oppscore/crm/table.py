@@ -11,6 +11,7 @@ from oppscore.crm import reading, writing
 from oppscore.crm.arrays import Flags, Floats, Heap, Indexes, Packed, factorize, grow, order_by
 from oppscore.crm.categorical import Categorical
 from oppscore.crm.cells import (
+    AHEAD,
     CELL,
     GAP,
     HOPS,
@@ -145,36 +146,28 @@ class Table:
         pool: Strings = self._pools[self._pool_of[self.fields.numbers[name]]]
         return pool
 
-    def apply(self, changes: Changes, rows: Indexes, latest: ArrayLike = NOW) -> Indexes:
-        """Add each run to its row, and return the rows that this changed.
-
-        `latest` is the latest time that a true clock could have given each run.
-        """
+    def apply(self, changes: Changes, rows: Indexes) -> Indexes:
+        """Add each run to its row, and return the rows that this changed."""
         cells = changes.cells._replace(data=changes.cells.data.copy())
         for pool, places, indexes in self._strings_in(cells.data):
             cells.data["value"][places] = codes = pool.add(changes.strings, indexes)
             self._link(pool, cells.data, places, codes, rows, cells.bounds)
-        return self._insert(rows, cells, latest)
+        return self._insert(rows, cells)
 
-    def _insert(self, rows: Indexes, cells: Packed, latest: ArrayLike = NOW) -> Indexes:
+    def _insert(self, rows: Indexes, cells: Packed) -> Indexes:
         heap, runs = self.heap, order_by(rows)
         by_row = np.flatnonzero(np.diff(rows[runs], prepend=-1, append=-2))
-        if self._keep_past and len(by_row) <= len(rows):
+        if self._keep_past and len(by_row) <= len(rows) and AHEAD not in cells.data["kind"]:
             # A file may list a row's newest event first, which insertion is slow for.
             runs = np.argsort(cells.data["value"][cells.bounds[:-1]], kind="stable")
             runs = runs[order_by(rows[runs])]
-        rows, limits = rows[runs[by_row[:-1]]], np.full(len(runs), latest, float)
-        merged, held = (
-            np.empty(len(cells.data) + heap.sizes[rows].sum(), CELL),
-            (heap.starts, heap.sizes),
-        )
-        bounds, reordered = writing.insert(
-            heap.data, *held, rows, by_row, runs, *cells, limits, merged
-        )
+        rows = rows[runs[by_row[:-1]]]
+        merged = np.empty(len(cells.data) + heap.sizes[rows].sum(), CELL)
+        held = heap.starts, heap.sizes
+        bounds, reordered = writing.insert(heap.data, *held, rows, by_row, runs, *cells, merged)
         if not self._keep_past:
-            merged = merged[
-                : writing.prune(merged, bounds, self.fields.tracked, len(self._pool_of))
-            ]
+            kept = writing.prune(merged, bounds, self.fields.tracked, len(self._pool_of))
+            merged = merged[:kept]
         changed = writing.differ(
             heap.data.view(np.uint8), *held, rows, merged.view(np.uint8), bounds, CELL.itemsize
         )

@@ -4,12 +4,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oppscore.crm.arrays import Flags, Floats, Indexes, equal
-from oppscore.crm.cells import DELETE, GAP, MERGE, PATCH, READ, UPSERT, Cells
+from oppscore.crm.cells import AHEAD, DELETE, GAP, MERGE, PATCH, READ, UPSERT, Cells
 from oppscore.crm.compiled import compiled, subroutine
 from oppscore.crm.events import MAX_CLOCK_SKEW
 from oppscore.crm.reading import base_hops, compare, hops, observe
 
 _MAX_SKEW = MAX_CLOCK_SKEW.total_seconds()
+_TICK = 1e-5  # Seconds.
 
 
 @subroutine
@@ -30,13 +31,10 @@ def insert(
     runs: Indexes,
     new: Cells,
     new_bounds: Indexes,
-    latest: Floats,
     out: Cells,
 ) -> tuple[Indexes, Floats]:
     """Write each row's events, old and new, to `out` in order. Returns where each row begins, and
     the time of an edit that events from the future gave way to, or NaN.
-
-    `latest` is, for each run, the latest time that a true clock could have given it.
     """
     bounds, longest = np.zeros(len(rows) + 1, np.int64), 0
     for i, row in enumerate(rows):
@@ -45,22 +43,30 @@ def insert(
             size += new_bounds[run + 1] - new_bounds[run]
         bounds[i + 1], longest = bounds[i] + size, max(longest, size)
     work, order = np.empty(longest, out.dtype), np.empty(longest, np.int64)
-    limits, reordered = np.empty(longest), np.empty(len(rows))
+    reordered = np.empty(len(rows))
     for i, row in enumerate(rows):
         end, count, reordered[i] = 0, 0, np.nan
         for at in range(starts[row], starts[row] + sizes[row]):
-            work[end], limits[end], end = held[np.uint64(at)], np.inf, end + 1
+            work[end], end = held[np.uint64(at)], end + 1
         for run in runs[runs_by_row[i] : runs_by_row[i + 1]]:
             for at in range(new_bounds[run], new_bounds[run + 1]):
-                work[end], limits[end], end = new[np.uint64(at)], latest[run], end + 1
+                work[end], end = new[np.uint64(at)], end + 1
+        any_ahead = False
         for event in range(end):
+            any_ahead |= work[event]["kind"] == AHEAD
             if work[event]["kind"] <= UPSERT:
+                if any_ahead and event >= sizes[row]:
+                    _follow_if_repeat(work, order, count, event, end)
                 place = count
                 while place and _is_before(work, event, order[place - 1], end):
                     place -= 1
-                if place < count and _outranks_news(work, order[place], event, limits[event], end):
-                    for early in order[place:count]:
-                        work[early]["value"] = work[event]["value"] - 0.001
+                if (
+                    any_ahead
+                    and place < count
+                    and _gives_way(work, order, place, count, event, end)
+                ):
+                    for early in range(place, count):
+                        work[order[early]]["value"] = work[event]["value"] - _TICK * (count - early)
                     place, reordered[i] = count, work[event]["value"]
                 for later in range(count, place, -1):
                     order[later] = order[later - 1]
@@ -74,12 +80,40 @@ def insert(
 
 
 @subroutine
-def _outranks_news(cells: Cells, following: int, event: int, latest: float, end: int) -> bool:
-    """An edit is properly dated, and only events from the future come after it. They arrived
-    first, so they were made first, and must give way."""
-    time, ahead = cells[event]["value"], cells[following]["value"]
+def _time_ahead(cells: Cells, event: int, end: int) -> float:
+    """The time that an event from the future came with; NaN for any other."""
+    for at in range(event + 1, end):
+        if cells[at]["kind"] == AHEAD:
+            return float(cells[at]["value"])
+        if not UPSERT < cells[at]["kind"] < 0:
+            break
+    return np.nan
+
+
+@subroutine
+def _gives_way(cells: Cells, order: Indexes, place: int, count: int, event: int, end: int) -> bool:
+    """A new edit is properly dated, and only events from the future come after its place. They
+    arrived first, so they were made first."""
     is_edit = cells[event]["kind"] >= PATCH and not hops(cells, event, end)
-    return bool(is_edit and time <= latest < ahead <= time + _MAX_SKEW)
+    is_repeat = place > 0 and compare(cells, order[place - 1], event, end) == 0
+    if not is_edit or is_repeat or not np.isnan(_time_ahead(cells, event, end)):
+        return False
+    for later in range(place, count):
+        if not _time_ahead(cells, order[later], end) <= cells[event]["value"] + _MAX_SKEW:
+            return False
+    return True
+
+
+@subroutine
+def _follow_if_repeat(cells: Cells, order: Indexes, count: int, event: int, end: int) -> None:
+    """An event from the future that has given way must not outrank the edit by coming again."""
+    time = cells[event]["value"]
+    for place in range(count):
+        if _time_ahead(cells, order[place], end) == time:
+            cells[event]["value"] = cells[order[place]]["value"]
+            if compare(cells, order[place], event, end) == 0:
+                return
+            cells[event]["value"] = time
 
 
 @compiled
@@ -107,7 +141,12 @@ def prune(cells: Cells, bounds: Indexes, tracked: Indexes, fields: int) -> int:
 
 @subroutine
 def _mark_current(cells: Cells, start: int, end: int, kept: Flags, set_in: Indexes) -> None:
-    """From the newest event back, mark what nothing newer has replaced."""
+    """From the newest event back, mark what nothing newer has replaced.
+
+    Of upsert(Stage, Notes), patch(Notes), upsert(Stage, Notes), patch(Notes), that is the last
+    patch and the last upsert's Stage. The first upsert stays too, with only the Stage that
+    history has marked.
+    """
     base, after = base_hops(cells, start, end, np.inf), end
     replaced = deleted = gap_settled = False
     merge = merge_end = -1
@@ -125,11 +164,11 @@ def _mark_current(cells: Cells, start: int, end: int, kept: Flags, set_in: Index
             if field >= 0:
                 kept[at] |= alive and not replaced and set_in[field] != start
                 needed, set_in[field] = needed | kept[at], start
+            elif field == AHEAD and cells[at]["value"] != cells[event]["value"]:
+                needed = True  # It was moved, and a repeat must be too.
         for at in range(event, after):
             if cells[at]["kind"] < 0:
                 kept[at] = needed
-        if kind == UPSERT and replaced:
-            cells[event]["kind"] = PATCH  # Only its tracked fields are left.
         if kind == MERGE:
             merge, merge_end = event, after
         replaced, deleted = replaced or DELETE <= kind <= UPSERT, deleted or kind == DELETE

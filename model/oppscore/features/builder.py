@@ -15,7 +15,7 @@ from oppscore.crm.cells import STRING
 from oppscore.crm.schema import DEAL, Schema
 from oppscore.crm.state import State
 from oppscore.crm.table import NOW, History, Records, Table
-from oppscore.crm.values import casefold
+from oppscore.crm.values import casefold, label
 from oppscore.features.columns import Column
 from oppscore.features.measures import MEASURES, Values
 
@@ -130,7 +130,8 @@ class FeatureBuilder:
             return amounts
         known = {casefold(code): rate for code, rate in self.schema.rates.items()}
         codes = self.values(holder, self.schema.tables[holder].currency or "")
-        assert isinstance(codes, Categorical)
+        if not isinstance(codes, Categorical):
+            codes = Categorical.of(label(code) if code == code else None for code in codes.tolist())
         rates = [known.get(casefold(code), np.nan) if code else 1.0 for code in codes.values]
         each: Floats = np.array(rates)[codes.codes]
         return amounts * (each if holder == table else each[self.owners(table)])

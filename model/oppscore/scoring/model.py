@@ -13,6 +13,7 @@ from oppscore.base import Section, UserError
 from oppscore.crm.schema import DEAL, Schema
 from oppscore.features.builder import fields_read
 from oppscore.features.encoder import Encoder, Encoding, Rows
+from oppscore.features.measures import MEASURES
 from oppscore.scoring.drivers import Ranking, rank, sigmoid, typical_effects
 from oppscore.scoring.kernel import Kernel
 from oppscore.scoring.trees import Trees
@@ -114,6 +115,11 @@ class Model:
                 if name == currency != schema.tables[table].currency:
                     raise self._refusal(f"converts money by `{source}`")
         for column in columns:
+            if MEASURES[column.measure].needs_opening and trained.roles.created not in (
+                None,
+                schema.roles.created,
+            ):
+                raise self._refusal(f"has `{trained.roles.created}` in the role `created`")
             if column.reads_history and column.field not in schema.tracked:
                 raise self._refusal(f"keeps the history of `{column.field}`, by its role")
 

@@ -53,11 +53,17 @@ def lifecycles_of(state: State, rows: Indexes) -> Lifecycles:
     opened, stated = (deals.numbers(name) if name else np.full(len(rows), np.nan) for name in dates)
     standing, seen = state.standing(deals), deals.summaries["whole_at"]
     standing[standing == INCOMPLETE] = GONE
-    turned = _turned(state, rows)
-    if roles.stage:
-        turned = np.fmin(turned, _entered_closing_stage(state, rows, roles.stage, standing))
+    turned = seen_closing(state, rows, standing)
     closed = np.where(np.isnan(turned), np.fmin(stated, np.where(seen > 0, seen, np.nan)), turned)
     return Lifecycles(opened / DAY, np.where(standing > OPEN, closed / DAY, inf), standing)
+
+
+def seen_closing(state: State, rows: Indexes, standing: Indexes) -> Floats:
+    """When history shows that each closed deal closed, in seconds; NaN if it does not."""
+    turned, stage = _turned(state, rows), state.schema.roles.stage
+    return (
+        np.fmin(turned, _entered_closing_stage(state, rows, stage, standing)) if stage else turned
+    )
 
 
 def _turned(state: State, rows: Indexes) -> Floats:

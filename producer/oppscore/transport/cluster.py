@@ -50,7 +50,6 @@ class Cluster:
         self.settings = settings
         self.topics = Topics(settings.prefix)
         self.descriptions: dict[str, TopicDescription] = {}
-        self._partitioners: dict[int, Partitioner] = {}
         self._publisher: Writer | None = None
         self._open = ExitStack()
         self.admin = self._open.enter_context(closing(Admin(settings)))
@@ -134,8 +133,7 @@ class Cluster:
         }
 
     def partitioner(self, topic: Topic) -> Partitioner:
-        count = self.description(topic).partitions
-        return self._partitioners.setdefault(count, Partitioner(count))
+        return Partitioner(self.description(topic).partitions)
 
     def max_bytes(self, topic: Topic) -> int:
         """The size of the largest value that the topic is sure to take."""
@@ -181,7 +179,7 @@ class Cluster:
             self._publisher = self._open.enter_context(closing(self.writer()))
         count, places = 0, self.partitioner(topic)
         for chunk in _chunks(records):
-            self._publisher.send(topic.name, chunk, places)
+            self._publisher.send(topic.name, chunk, places.by_key([key for key, _ in chunk]))
             self._publisher.flush()
             count += len(chunk)
         return count
