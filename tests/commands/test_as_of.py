@@ -4,12 +4,16 @@ import json
 import shutil
 from datetime import timedelta
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from oppscore.api import load
+from oppscore.app.past import Past
 from oppscore.crm.events import Event
-from oppscore.crm.schema import DEAL
+from oppscore.crm.schema import DEAL, Schema
+from oppscore.crm.values import seconds
+from oppscore.exports.tables import load_exports
 
 
 @pytest.fixture(scope="module")
@@ -136,3 +140,20 @@ def test_a_dataframe_of_later_rows_is_scored_with_a_warning(project, then):
     table = pd.read_csv(project.with_name("opportunities.csv")).tail(5)
     with pytest.warns(UserWarning, match=f"5 rows were changed after {then.date()}"):
         assert len(load(project).score(table, then)) == 5
+
+
+def test_an_undated_row_does_not_close_its_deal_at_the_last_change_in_history(tmp_path):
+    (tmp_path / "deals.csv").write_text("Id,Stage,Closed\n1,Won,2025-06-12\n")
+    (tmp_path / "history.csv").write_text("Deal,At,Stage\n1,2025-05-13,New\n1,2025-05-20,Late\n")
+    fields = {"Id": {"type": "id"}, "Stage": {"type": "category"}, "Closed": {"type": "date"}}
+    schema = Schema.model_validate(
+        {
+            "outcome": {"won": {"Stage": ["Won"]}, "lost": {"Stage": ["Lost"]}},
+            "roles": {"closed": "Closed"},
+            "history": [{"file": tmp_path / "history.csv", "deal": "Deal", "time": "At"}],
+            "tables": {DEAL: {"file": tmp_path / "deals.csv", "id": "Id", "fields": fields}},
+        }
+    )
+    past = Past(load_exports(schema), keeps_history=True)
+    days = ("2025-05-15", "2025-05-23", "2025-06-13")
+    assert [past.at(np.array([0]), seconds(day)).untold[0] for day in days] == [False, True, False]

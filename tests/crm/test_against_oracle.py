@@ -63,6 +63,18 @@ def history(random, size=90):
     return events
 
 
+def history_with_final_deletes(random):
+    """A patch after a delete is dropped on retiring, so none may be needed for a later undelete."""
+    events = [it for it in history(random) if it.op != "delete"]
+    deletes = [event("delete", random.choice(IDS), 59, random.choice([*VALUES])) for _ in "ab"]
+    return events + [it for it in deletes if not Oracle(events).merge_of(it.entity, it.id)]
+
+
+def news(scores):
+    keys = ("status", "probability", "positive", "negative", "missing", "stale")
+    return {id: [orjson.loads(it)[key] for key in keys] for id, it in scores.items()}
+
+
 def disordered(events, random):
     return random.sample(events + random.choices(events, k=10), len(events) + 10)
 
@@ -126,12 +138,7 @@ def test_backfilling_leaves_the_present_as_it_is(seed):
 @pytest.mark.parametrize("seed", range(40))
 def test_order_batching_restarts_and_eviction_do_not_show_in_the_scores(seed):
     random = Random(seed)
-    # A patch after a delete is dropped at eviction, so none may be needed for a later undelete.
-    events = [it for it in history(random) if it.op != "delete"]
-    events += [event("delete", random.choice(IDS), 59, random.choice(list(VALUES))) for _ in "ab"]
-    events = [
-        it for it in events if it.op != "delete" or not Oracle(events).merge_of(it.entity, it.id)
-    ]
+    events = history_with_final_deletes(random)
     late, stream, day = disordered(events, random), Stream(horizon_days=1), 60
     while late:
         size = random.randint(1, 12)
@@ -143,10 +150,6 @@ def test_order_batching_restarts_and_eviction_do_not_show_in_the_scores(seed):
     orderly = Stream()
     orderly.handle(events, day)
     orderly.settle(day)
-
-    def news(scores):
-        keys = ("status", "probability", "positive", "negative", "missing", "stale")
-        return {id: [orjson.loads(it)[key] for key in keys] for id, it in scores.items()}
 
     now = START + timedelta(days=day)
     assert news(stream.topics["scores"]) == news(orderly.topics["scores"])

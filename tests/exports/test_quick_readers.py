@@ -132,7 +132,7 @@ def instant(chance):
         (pa.timestamp("ns", "UTC"), instant),
         (pa.timestamp("us", "Europe/Paris"), instant),
     ],
-    ids=str,
+    ids=lambda it: "" if callable(it) else str(it),
 )
 def test_typed_columns_are_spelt_as_their_python_values_would_be(kind, value):
     chance = random.Random(0)

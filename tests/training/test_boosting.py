@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
+from oppscore.crm.categorical import Categorical
 from oppscore.features.columns import Column
 from oppscore.features.encoder import Encoder
 from oppscore.scoring.kernel import Kernel
@@ -26,9 +27,9 @@ def deals(count=3000, strength=1.0):
         Column(table="opportunity", field=name, measure="value", kind=kind, group=name, label=name)
         for name, kind in (("notes", "text"), ("size", "number"))
     ]
-    facts = [np.where(keen, "very keen", "gone quiet").tolist(), size.tolist()]
-    encoder, each = Encoder.fit(columns, facts), np.arange(count)
-    return Data(encoder, encoder.encode(facts, count), Outcomes(won, np.ones(count), each), each)
+    values = [Categorical(["gone quiet", "very keen"], keen * 1), size]
+    encoder, each = Encoder.fit(columns, values), np.arange(count)
+    return Data(encoder, encoder.encode(values, count), Outcomes(won, np.ones(count), each), each)
 
 
 def test_a_forest_grown_on_the_used_features_reads_the_encoders_rows():

@@ -16,8 +16,8 @@ from oppscore.scoring.model import Model
 from oppscore.scoring.neighbours import Neighbours
 from oppscore.scoring.settings import ScoringSettings
 
-# Deals scored together: enough to share the fixed costs, few enough to stay in cache.
-CHUNK = 2500
+# Deals scored together: enough to share a batch's fixed cost of a few milliseconds.
+CHUNK = 10_000
 
 _UNSCORED = {INCOMPLETE: "incomplete", WON: "won", LOST: "lost"}
 

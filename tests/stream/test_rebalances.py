@@ -1,0 +1,103 @@
+"""Two instances over uncompacted state topics, with crashes and restores that are cut short."""
+
+from collections import defaultdict
+from datetime import timedelta
+from random import Random
+from types import SimpleNamespace
+
+import pytest
+
+from oppscore.stream.replica import Replica
+from oppscore.transport.partitioner import Partitioner
+from oppscore.transport.state import related_key, retired_key
+from oppscore.transport.topics import Topics
+from tests.crm.test_against_oracle import disordered, history_with_final_deletes, news
+from tests.shop import START, Stream, processor
+
+PARTITIONS = range(4)
+PLACES, TOPICS = Partitioner(len(PARTITIONS)), Topics("t")
+CLUSTER = SimpleNamespace(
+    topics=TOPICS,
+    partitioner=lambda _: PLACES,
+    partitions=lambda topic: [(topic.name, number) for number in PARTITIONS],
+)
+
+
+class Instance:
+    def __init__(self, logs, random):
+        self.processor, self._logs, self._random = processor(horizon_days=1), logs, random
+        self._replica, self._owned, self._positions = Replica(CLUSTER, self.processor), set(), {}
+
+    def take_over(self, owned, *, cut_short):
+        self._replica.read_to(self._positions)
+        self._replica.own(owned)
+        self._owned, self._positions = owned, dict(self._replica.positions)
+        self.read(self._random.randint(0, 8) if cut_short else 10**6)
+        self._replica.read_to(self._positions)
+        self._positions = {} if cut_short else self._replica.followed()
+
+    def read(self, batches):
+        for _ in range(batches):
+            unread = [at for at, done in self._positions.items() if done < len(self._logs[at])]
+            if not unread:
+                return
+            at = self._random.choice(unread)
+            messages = self._logs[at][self._positions[at] :][: self._random.randint(1, 6)]
+            self._positions[at] += len(messages)
+            keys, values = map(list, zip(*messages, strict=True))
+            self._replica.load(
+                SimpleNamespace(topic=at[0], partition=at[1], keys=keys.copy, values=values)
+            )
+
+    def step(self, inputs, day, backlog):
+        events = []
+        for number in self._owned:
+            count = self._random.randint(0, 5)
+            events, inputs[number] = events + inputs[number][:count], inputs[number][count:]
+        results = self.processor.handle(events, START + timedelta(days=day), backlog)
+        written = [(TOPICS.deals, id, id, record) for id, record in results.state.deals]
+        written += [
+            (TOPICS.related, related_key(e, id), id, it) for e, id, it in results.state.related
+        ]
+        written += [
+            (TOPICS.outcomes, retired_key(e, id), id, it) for e, id, it in results.state.retired
+        ]
+        assert {PLACES[id] for *_, id, _ in written + results.scores} <= self._owned
+        for topic, key, id, record in written:
+            self._logs[topic.name, PLACES[id]].append((key.encode(), record))
+        for event in results.follow_ups:
+            inputs[PLACES[event.id]].append(event)
+        if self._random.random() < 0.3:
+            self.processor.state.collect()
+        return results.scores
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_whichever_instance_has_a_partition_the_scores_end_the_same(seed):
+    random, logs, inputs = Random(seed), defaultdict(list), defaultdict(list)
+    for event in disordered(events := history_with_final_deletes(random), random):
+        inputs[PLACES[event.id]].append(event)
+    instances, scores, day = [Instance(logs, random) for _ in "ab"], {}, 60
+
+    def rebalance():
+        for cut_short in [True] * random.randint(0, 2) + [False]:
+            owners = random.choices(instances, k=len(PARTITIONS))
+            for it in instances:
+                it.take_over({n for n in PARTITIONS if owners[n] is it}, cut_short=cut_short)
+
+    rebalance()
+    while any(inputs.values()):
+        (it := random.choice(instances)).read(random.choice([0, 2, 99]))
+        scores.update(it.step(inputs, day, random.choice([0, 1, 99])))
+        day, luck = day + random.choice([0, 0, 3]), random.random()
+        if luck < 0.1:
+            instances[random.randrange(2)] = Instance(logs, random)
+        if luck < 0.3:
+            rebalance()
+    for it in instances * 8:
+        it.read(10**6)
+        scores.update(it.step(inputs, day, 999))
+    alone = Stream()
+    alone.handle(events, day)
+    alone.settle(day)
+    assert news({id: it for id, it in scores.items() if it}) == news(alone.topics["scores"])
