@@ -266,4 +266,4 @@ def finished(drafts: messages.Drafts, now: datetime, trends: Indexes | int) -> l
     """As JSON, with no earlier score to compare with."""
     size = len(drafts.ids)
     new = [messages.cause("new")] * size
-    return drafts.finish(drafts.bodies(trends), now, np.full(size, np.nan), new)
+    return drafts.finish(trends, now, np.full(size, np.nan), new)[0]

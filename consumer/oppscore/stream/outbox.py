@@ -64,9 +64,6 @@ class Outbox:
         arrived &= by_related
         trends, first = follow_trends(notes, units, arrived, today, self._scoring.trend_points)
         first |= old["published"] != SCORE
-        bodies = drafts.bodies(trends)
-        digests = np.fromiter(map(crc32, bodies), np.uint32, len(bodies))
-        news = (digests != old["digest"]) | (units != before) | (old["published"] != SCORE)
 
         new_model, new_day = old["model"] != model.encode(), old["day"] != today
         kinds = np.where(by_related, _FIRST_TABLE + tables, np.where(new_day, _TIME, _RELATED))
@@ -74,8 +71,11 @@ class Outbox:
         edited = (edited | triggers.edited & ~(by_related | new_model | new_day)) & ~first
         causes[edited] = np.fromiter(self._edits.of_flags(triggers.fields[edited]), object)
         moves = np.where(first | (units == 0) | (before == 0), np.nan, (units - before) / UNITS)
-        scores = drafts.finish(bodies, now, moves, causes.tolist())
+        scores, sizes = drafts.finish(trends, now, moves, causes.tolist())
 
+        parts = map(bytes.__getitem__, scores, map(slice, sizes.tolist()))
+        digests = np.fromiter(map(crc32, parts), np.uint32, len(scores))
+        news = (digests != old["digest"]) | (units != before) | (old["published"] != SCORE)
         said = SCORE, digests[news], today, model, units[news]
         for name, value in zip(NOTE.names or (), said, strict=False):
             notes[name][news] = value

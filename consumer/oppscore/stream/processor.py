@@ -11,7 +11,7 @@ import numpy as np
 from oppscore.crm.arrays import Flags, Indexes, distinct
 from oppscore.crm.cells import AHEAD
 from oppscore.crm.changes import Changes
-from oppscore.crm.events import Event
+from oppscore.crm.events import Event, PlainEvent
 from oppscore.crm.reading import DELETED, MERGED
 from oppscore.crm.schema import DEAL, Schema
 from oppscore.crm.state import GONE, OPEN, State
@@ -98,7 +98,7 @@ class Processor:
 
     def handle(
         self,
-        events: Iterable[Event | None],
+        events: Iterable[Event | PlainEvent | None],
         now: datetime,
         backlog: int = 0,
     ) -> Results:

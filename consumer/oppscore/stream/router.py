@@ -9,7 +9,7 @@ from zlib import crc32
 
 import numpy as np
 
-from oppscore.crm.events import MAX_MESSAGE_BYTES, UNDATED, BadEventError, Event
+from oppscore.crm.events import MAX_MESSAGE_BYTES, UNDATED, BadEventError, Event, PlainEvent, parsed
 from oppscore.crm.intake import Intake
 from oppscore.crm.schema import Schema
 from oppscore.sources.formats import Decoder, decoder
@@ -29,7 +29,7 @@ class Routed:
     own: list[RecordBatch] = field(default_factory=list)  # Those of the changes topic.
     # For each of their messages, its event, if it is to be applied here. Events are parsed as they
     # are taken, which adds to the forwards and the dead letters.
-    events: Iterable[Event | None] = ()
+    events: Iterable[PlainEvent | None] = ()
 
 
 class Router:
@@ -123,21 +123,23 @@ class Router:
 
     def _take(
         self, batch: RecordBatch, now: datetime, sent: list[float], routed: Routed
-    ) -> Iterator[list[Event | None]]:
-        parse, normalize = Event.parse, self._normalize
+    ) -> Iterator[list[PlainEvent | None]]:
+        normalize = self.intake.normalize_plain
         for start in range(0, len(sent), _AT_ONCE):
-            events: list[Event | None] = []
+            events: list[PlainEvent | None] = []
             for index, value in enumerate(batch.values[start : start + _AT_ONCE], start):
                 try:
-                    events.append(normalize(parse(value or _empty()), now, sent[index]))
+                    event = parsed(value or _empty())
+                    event["seconds"] = normalize(event, now, sent[index])
+                    events.append(event)
                 except BadEventError as error:
                     events.append(None)
                     routed.dead_letters.append(self._letter(batch.message(index), str(error)))
-            homes = self._places.of([vars(event)["id"] if event else "" for event in events])
+            homes = self._places.of([event["id"] if event else "" for event in events])
             for place in np.flatnonzero(np.not_equal(homes, batch.partition)).tolist():
                 if event := events[place]:
                     events[place] = None
-                    self._send_home(event, batch.message(start + place), routed)
+                    self._send_home(Event(**event), batch.message(start + place), routed)
             yield events
 
     def _send_home(self, event: Event, message: Message, routed: Routed) -> None:

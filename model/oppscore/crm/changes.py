@@ -1,9 +1,7 @@
 """Changes to one table, in columns. Events, exports and stored records all become these."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
 from itertools import chain, repeat
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,11 +21,11 @@ from oppscore.crm.cells import (
     spelt,
     time_at,
 )
-from oppscore.crm.events import Event
+from oppscore.crm.events import Event, PlainEvent
 from oppscore.crm.values import seconds, utc
 
 _OP_NAMES = {kind: op for op, kind in OPS.items()}
-_PARTS = itemgetter("id", "op", "time", "fields", "seq", "merged_at", "into", "read_at", "ahead")
+_RARE = frozenset(("seq", "merged_at", "into", "read_at", "ahead"))
 _Part = tuple[ArrayLike, ArrayLike, ArrayLike]  # Cells: the event of each, its kind, its value.
 
 
@@ -47,18 +45,18 @@ class Changes(NamedTuple):
     strings: Packed  # What the cells of string fields point into.
 
     @classmethod
-    def of_events(cls, fields: FieldIndex, events: Sequence[Event]) -> "Changes":
+    def of_events(cls, fields: FieldIndex, events: Sequence[Event | PlainEvent]) -> "Changes":
         """A run for each event. They must be normalized, and all of this table."""
-        ids, names, times, values, *rare = (
-            zip(*map(_PARTS, map(vars, events)), strict=True) if events else [()] * 9
-        )
-        ops, given = np.fromiter(map(OPS.__getitem__, names), np.int16), [it or {} for it in values]
+        plain = [event if isinstance(event, dict) else vars(event) for event in events]
+        ops = np.array([OPS[event["op"]] for event in plain], np.int16)
+        given = [event["fields"] or {} for event in plain]
         owners = np.repeat(np.arange(len(events)), list(map(len, given)))
         numbers = np.fromiter(map(fields.numbers.__getitem__, chain.from_iterable(given)), np.int64)
         cells = np.fromiter(chain.from_iterable(map(dict.values, given)), object, len(numbers))
         numbered, strings = _held(cells, fields.forms[numbers])
-        parts: list[_Part] = [(np.arange(len(ops)), ops, list(map(datetime.timestamp, times)))]
-        unusual = list(enumerate(events)) if any(map(any, rare)) else []
+        times = [event.get("seconds") or event["time"].timestamp() for event in plain]
+        parts: list[_Part] = [(np.arange(len(ops)), ops, times)]
+        unusual = [(i, event) for i, event in enumerate(plain) if not _RARE.isdisjoint(event)]
         parts += _columns([(i, *cell) for i, e in unusual for cell in _markers(e, strings)])
         parts.append((owners, numbers, numbered))
         # An upsert that lacks a tracked field says that it was empty, which history must keep.
@@ -66,8 +64,9 @@ class Changes(NamedTuple):
             lacking = ops == kinds.UPSERT
             lacking[owners[numbers == number]] = False
             parts.append((np.flatnonzero(lacking), number, np.nan))
-        reads = [(i, e.read_at) for i, e in unusual if e.read_at and e.op == "upsert"]
+        reads = [(i, e["read_at"]) for i, e in unusual if e.get("read_at") and e["op"] == "upsert"]
         parts += _columns([(i, kinds.READ, utc(at).timestamp()) for i, at in reads])
+        ids = [event["id"] for event in plain]
         return cls(
             fields, Packed.of_strings(ids), _by_event(parts, len(ops)), Packed.of_strings(strings)
         )
@@ -180,18 +179,18 @@ def _held(values: Any, forms: Any) -> tuple[Floats, list[str]]:
     return numbers, strings
 
 
-def _markers(event: Event, strings: list[str]) -> Iterator[tuple[int, float]]:
-    if event.merged_at:
-        yield kinds.HOPS, max(event.hops, 1)
-        yield kinds.MERGED_AT, utc(event.merged_at).timestamp()
-    for number in event.seq or ():
+def _markers(event: PlainEvent, strings: list[str]) -> Iterator[tuple[int, float]]:
+    if event.get("merged_at"):
+        yield kinds.HOPS, event.get("hops") or 1
+        yield kinds.MERGED_AT, utc(event["merged_at"]).timestamp()
+    for number in event.get("seq") or ():
         yield kinds.SEQ, number >> 32
         yield kinds.SEQ, number & 0xFFFFFFFF
-    if event.op == "merge" and event.into:
-        strings.append(event.into)
+    if event["op"] == "merge":
+        strings.append(event["into"])
         yield kinds.INTO, len(strings) - 1
-    if event.ahead:
-        yield kinds.AHEAD, event.time.timestamp()
+    if event.get("ahead"):
+        yield kinds.AHEAD, event["time"].timestamp()
 
 
 def _columns(cells: list[tuple[int, int, float]]) -> list[Any]:

@@ -1,9 +1,19 @@
 """The event: one change to one record."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NotRequired, Required
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    TypeAdapter,
+    ValidationError,
+    with_config,
+)
+from typing_extensions import TypedDict
 
 from oppscore.base import UserError, describe
 
@@ -57,15 +67,33 @@ class Event(BaseModel):
 
     @classmethod
     def parse(cls, message: bytes) -> "Event":
-        if len(message) > MAX_MESSAGE_BYTES:
-            raise BadEventError(
-                f"The message has {len(message):,} bytes; the limit is {MAX_MESSAGE_BYTES:,}."
-            )
-        try:
-            event: Event = cls.__pydantic_validator__.validate_json(message)
-        except ValidationError as error:
-            raise BadEventError(f"Not an event: {describe(error)}.") from None
+        event: Event = parsed(message, cls.__pydantic_validator__.validate_json)
         return event
 
     def dump(self) -> bytes:
         return self.__pydantic_serializer__.to_json(self, exclude_defaults=True)
+
+
+# The same keys in a dict, which may lack the optional ones. It is cheaper to parse and read.
+# Under "seconds" it may have its time as a number, which is slow to get from a parsed datetime.
+PlainEvent = dict[str, Any]
+
+_KEYS = {
+    name: (Required if field.is_required() else NotRequired)[field.rebuild_annotation()]
+    for name, field in Event.model_fields.items()
+}
+_PLAIN = TypeAdapter(with_config(Event.model_config)(TypedDict("Event", _KEYS)))  # type: ignore
+
+
+def parsed(
+    message: bytes, validate: Callable[[bytes], Any] = _PLAIN.validator.validate_json
+) -> Any:
+    """A message as a `PlainEvent`, unless another form is asked for."""
+    if len(message) > MAX_MESSAGE_BYTES:
+        raise BadEventError(
+            f"The message has {len(message):,} bytes; the limit is {MAX_MESSAGE_BYTES:,}."
+        )
+    try:
+        return validate(message)
+    except ValidationError as error:
+        raise BadEventError(f"Not an event: {describe(error)}.") from None

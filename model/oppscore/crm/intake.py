@@ -8,7 +8,7 @@ from math import inf
 from typing import Any
 
 from oppscore.crm import values
-from oppscore.crm.events import MAX_CLOCK_SKEW, BadEventError, Event
+from oppscore.crm.events import MAX_CLOCK_SKEW, BadEventError, Event, PlainEvent
 from oppscore.crm.ids import long_salesforce_id
 from oppscore.crm.schema import Field, Schema
 from oppscore.crm.values import casefold
@@ -44,44 +44,49 @@ class Intake:
         `sent` is marked as ahead, so that it cannot outrank real edits. `sent` is in seconds, and
         no later than now.
         """
-        its = vars(event)  # Several times as fast as a pydantic model's attributes.
-        named, time = its["entity"], its["time"]
+        self.normalize_plain(vars(event), now, sent)
+        return event
+
+    def normalize_plain(self, event: PlainEvent, now: datetime | None, sent: float) -> float:
+        """The same for an event's keys. Returns its time in seconds."""
+        named, time = event["entity"], event["time"]
         table = self._tables.get(named) or self._tables.get(casefold(named))
         if table is None:
             raise BadEventError(
                 f"The entity {named!r} is not a configured table ({self._entities})."
             )
-        entity, currency, readers = table
-        its["entity"] = entity
+        event["entity"], currency, readers = table
         if time.tzinfo is None:
-            time = its["time"] = values.utc(time)
+            time = event["time"] = values.utc(time)
+        seconds: float = time.timestamp()
         # Nearly all are older than their message, and that settles every check at once.
-        if not _FIRST_SECONDS < (seconds := time.timestamp()) < sent + CLOCK_TOLERANCE < inf:
+        if not _FIRST_SECONDS < seconds < sent + CLOCK_TOLERANCE < inf:
             _check_time("The event", time, now)
             # A message that is a day older than its event has a timestamp that means nothing.
             if now and seconds > sent + MAX_CLOCK_SKEW.total_seconds():
                 sent = now.timestamp()
-            its["ahead"] |= seconds > sent + CLOCK_TOLERANCE
-        if its["read_at"] or its["merged_at"]:
+            if seconds > sent + CLOCK_TOLERANCE:
+                event["ahead"] = True
+        if "read_at" in event or "merged_at" in event:
             for name in ("read_at", "merged_at"):
-                if at := its[name]:
+                if at := event.get(name):
                     _check_time(f"`{name}`", at.replace(tzinfo=at.tzinfo or UTC), now)
-        if self._long_ids and len(its["id"]) == 15:
-            its["id"] = long_salesforce_id(its["id"])
-        if its["op"] in ("upsert", "patch"):
-            if its["fields"] is None:
-                raise BadEventError(f"The {event.op} has no `fields`.")
-            fields = its["fields"] = self._read(entity, its["fields"], readers)
+        if self._long_ids and len(event["id"]) == 15:
+            event["id"] = long_salesforce_id(event["id"])
+        if event["op"] in ("upsert", "patch"):
+            if (fields := event.get("fields")) is None:
+                raise BadEventError(f"The {event['op']} has no `fields`.")
+            fields = event["fields"] = self._read(table[0], fields, readers)
             if currency and (code := fields.get(currency)):
                 self._check_currency(currency, code)
-            return event
-        event.fields = None
-        if event.op == "merge":
-            if self._long_ids and event.into:
-                event.into = long_salesforce_id(event.into)
-            if event.into in (None, event.id) or event.merged_at:
+            return seconds
+        event["fields"] = None
+        if event["op"] == "merge":
+            if self._long_ids and event.get("into"):
+                event["into"] = long_salesforce_id(event["into"])
+            if event.get("into") in (None, event["id"]) or event.get("merged_at"):
                 raise BadEventError("A merge needs `into`, the id of another record.")
-        return event
+        return seconds
 
     def salvage(self, entity: str, fields: dict[str, Any]) -> dict[str, Any]:
         """Fields that were stored before they were declared. One of the wrong type is empty."""

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import compress, islice
-from typing import NamedTuple
+from itertools import compress, count, islice, repeat
+from operator import eq
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike
 from oppscore.crm.arrays import Flags, Indexes, distinct
 from oppscore.crm.cells import INTO, MERGE, FieldIndex, time_at
 from oppscore.crm.changes import Changes
-from oppscore.crm.events import MAX_HOPS, Event
+from oppscore.crm.events import MAX_HOPS, Event, PlainEvent
 from oppscore.crm.reading import PARTIAL, WHOLE
 from oppscore.crm.schema import DEAL, Schema
 from oppscore.crm.strings import Strings
@@ -70,19 +71,24 @@ class State:
         while batch := self.changes_of(islice(events, _EVENTS_AT_ONCE)):
             self.load(changes for changes, _ in batch.values())
 
-    def changes_of(self, events: Iterable[Event | None]) -> dict[str, tuple[Changes, Indexes]]:
+    def changes_of(
+        self, events: Iterable[Event | PlainEvent | None]
+    ) -> dict[str, tuple[Changes, Indexes]]:
         """By entity, its events as changes, and the place that each had. None holds a place."""
         parts: dict[str, list[Changes]] = defaultdict(list)
         places: dict[str, list[int]] = defaultdict(list)
-        numbered = enumerate(events)
+        events, start = iter(events), 0
         # A few at a time, so that they are made, read and freed while still in the CPU's cache.
-        while some := list(islice(numbered, _EVENTS_IN_CACHE)):
-            own = [(place, event) for place, event in some if event is not None]
-            entities = [vars(event)["entity"] for _, event in own]
-            for entity in dict.fromkeys(entities):
-                at, its = zip(*compress(own, map(entity.__eq__, entities)), strict=True)
-                places[entity] += at
+        while some := list(islice(events, _EVENTS_IN_CACHE)):
+            entities: list[Any] = [
+                it["entity"] if isinstance(it, dict) else it and it.entity for it in some
+            ]
+            for entity in filter(None, dict.fromkeys(entities)):
+                own = list(map(eq, entities, repeat(entity)))
+                its: list[Any] = list(compress(some, own))
                 parts[entity].append(Changes.of_events(self.tables[entity].fields, its))
+                places[entity] += compress(count(start), own)
+            start += len(some)
         return {it: (Changes.join(parts[it]), np.array(places[it])) for it in parts}
 
     def standing(self, deals: Records) -> Indexes:

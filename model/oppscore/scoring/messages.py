@@ -16,12 +16,11 @@ from oppscore.features.columns import Column
 from oppscore.scoring.drivers import Ranking
 from oppscore.scoring.model import Model
 from oppscore.scoring.settings import ScoringSettings
-from oppscore.scoring.trend import NEW
 
 _REMEMBERED = 50_000  # Pieces of one kind.
 # Places in a score's row of pieces. Each side's drivers follow the trend.
 _START, _ID, _STATUS, _PROBABILITY, _GRADE, _TREND, _FIRST_DRIVER = range(7)
-_ENDING, _AMOUNT, _LAST = range(-3, 0)
+_ENDING, _AMOUNT, _ADVICE, _AS_OF, _CHANGE, _CAUSE = range(-6, 0)
 # Places in a driver. A second reason, and the joint before it, are often left out.
 _GROUP, _IMPACT, _KEY, _REASON, _JOINT, _SECOND_REASON, _DRIVER = range(7)
 _TRENDS = [b'"%b","positive":[' % it for it in (b"new", b"improving", b"steady", b"declining")]
@@ -83,21 +82,19 @@ class Drafts:
         self._count += len(ends)
         return self._count - len(ends)
 
-    def bodies(self, trends: Indexes | int = NEW) -> list[bytes]:
-        """Each score up to where it ceases to be news."""
-        self.rows[:, _TREND] = (self.add(_TRENDS) + trends) * (self.probabilities > 0)
-        text, sizes = np.frombuffer(self._text, np.uint8), np.concatenate(self._sizes)
-        return Packed(*_join(text, np.concatenate(self._ends) - sizes, sizes, self.rows)).to_bytes()
-
     def finish(
-        self, bodies: list[bytes], now: datetime, changes: Floats, causes: list[bytes]
-    ) -> list[bytes]:
+        self, trends: Indexes | int, now: datetime, changes: Floats, causes: list[bytes]
+    ) -> tuple[list[bytes], Indexes]:
+        """Each score, and the size of its part that is news."""
+        rows, scored = self.rows, self.probabilities > 0
         as_of = b'"as_of":%b,"change":' % orjson.dumps(now, option=orjson.OPT_UTC_Z)
-        joints = map(
-            (as_of, self.unscored_ending + as_of).__getitem__, (self.probabilities == 0).tolist()
-        )
-        moves = orjson.dumps(changes, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b",")
-        return list(map(b"".join, zip(bodies, joints, moves, causes, strict=False)))
+        rows[:, _TREND] = (self.add(_TRENDS) + trends) * scored
+        rows[:, _AS_OF] = self.add([self.unscored_ending + as_of, as_of]) + scored
+        rows[:, _CHANGE] = self.add_json(changes)
+        rows[:, _CAUSE] = self.add(causes) + np.arange(len(rows))
+        text, sizes = np.frombuffer(self._text, np.uint8), np.concatenate(self._sizes)
+        scores = Packed(*_join(text, np.concatenate(self._ends) - sizes, sizes, rows))
+        return scores.to_bytes(), scores.sizes - sizes[rows[:, _AS_OF:]].sum(axis=1)
 
 
 @compiled
@@ -172,10 +169,10 @@ class ScoreWriter:
         endings = self._endings.of_flags(np.column_stack([flags, counts[1::2] > 0]))
         rows[places, _ENDING] = drafts.add(endings) + each
         rows[places, _AMOUNT] = drafts.add_json(np.ascontiguousarray(amounts))
-        rows[places, _LAST] = drafts.add([b","])
+        rows[places, _ADVICE] = drafts.add([b","])
 
     def write_advice(self, drafts: Drafts, place: int, advice: list[dict[str, Any]]) -> None:
-        drafts.rows[place, _LAST] = drafts.add([b',"recommendations":%b,' % orjson.dumps(advice)])
+        drafts.rows[place, _ADVICE] = drafts.add([b',"recommendations":%b,' % orjson.dumps(advice)])
 
     def _write_drivers(
         self, drafts: Drafts, places: Indexes, ranking: Ranking, features: FeatureValues
