@@ -12,9 +12,9 @@ from kafka import KafkaAdminClient
 from kafka.structs import TopicPartition
 
 from oppscore.base import UserError
-from oppscore.stream.processor import Processor
 from oppscore.stream.session import Session
 from oppscore.stream.settings import StreamSettings
+from oppscore.stream.waiting import Waiting
 from oppscore.transport.client import OutageError
 from oppscore.transport.state import load_state
 from tests import shop
@@ -53,7 +53,7 @@ def test_a_rescore_that_a_crash_cut_short_is_made_good(cluster, setup, monkeypat
     drain(setup)
     cluster.publish([account(900)])
     with monkeypatch.context() as patched:
-        patched.setattr(Processor, "_rescore", lambda *_: None)  # The queue dies with its process.
+        patched.setattr(Waiting, "push", lambda *_: None)  # The queue dies with its process.
         drain(setup)
     assert scores(cluster) == offline(events)
     drain(setup)
