@@ -185,7 +185,9 @@ def test_exports_load_as_their_events_would(tmp_path, exported_at):
     def past(deals):
         rows = deals.find(["D-1", "D-2", "D-3", "D-9"])
         reads = [deals.read(rows, FIELDS, day(1).timestamp() + n * DAY) for n in range(45)]
-        return [[read.status.tolist(), *(read.column(n).cells() for n in FIELDS)] for read in reads]
+        return [
+            [read.status.tolist(), *(read.column(n).tolist() for n in FIELDS)] for read in reads
+        ]
 
     assert past(load_exports(crm, exported_at).deals) == past(applied.deals)
 

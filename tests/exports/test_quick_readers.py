@@ -61,7 +61,7 @@ def read(cells, kind, zone, column_of=Column.of):
         column = CellReader(sheet, {"X": kind}, Dialect(timezone=zone), None).read("X")
     except UserError as error:
         return str(error)
-    return python_values(column, kind).cells()
+    return python_values(column, kind).tolist()
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from itertools import compress
 
 import numpy as np
 
-from oppscore.crm import records
+from oppscore.crm import format1, records
 from oppscore.crm.arrays import Flags, Indexes, Packed, grow
 from oppscore.crm.cells import DELETE, UPSERT
 from oppscore.crm.reading import DELETED
@@ -59,7 +59,7 @@ class Changelog:
         self._archive.put(entity, pairs)
         kept = {id: record for id, record in pairs if record is not None}
         fields = self._state.tables[entity].fields
-        current = {id: record for id, record in kept.items() if record[:1] != b"["}
+        current = {id: record for id, record in kept.items() if record[:1] != format1.FIRST_BYTE}
         outdated = records.decode(self._state.schema, fields, *_packed(current)).outdated
         self._outdated[entity].update(kept.keys() - current.keys(), compress(current, outdated))
 

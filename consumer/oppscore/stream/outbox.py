@@ -63,7 +63,8 @@ class Outbox:
         # Records arrive in any order at first. A deal is no better for its account turning up.
         arrived &= by_related
         trends, first = follow_trends(notes, units, arrived, today, self._scoring.trend_points)
-        first |= old["published"] != SCORE
+        unpublished = old["published"] != SCORE
+        first |= unpublished
 
         new_model, new_day = old["model"] != model.encode(), old["day"] != today
         kinds = np.where(by_related, _FIRST_TABLE + tables, np.where(new_day, _TIME, _RELATED))
@@ -75,7 +76,7 @@ class Outbox:
 
         parts = map(bytes.__getitem__, scores, map(slice, sizes.tolist()))
         digests = np.fromiter(map(crc32, parts), np.uint32, len(scores))
-        news = (digests != old["digest"]) | (units != before) | (old["published"] != SCORE)
+        news = (digests != old["digest"]) | (units != before) | unpublished
         said = SCORE, digests[news], today, model, units[news]
         for name, value in zip(NOTE.names or (), said, strict=False):
             notes[name][news] = value

@@ -42,7 +42,6 @@ class Router:
         self._max_event_bytes = min(MAX_MESSAGE_BYTES, cluster.max_bytes(changes))
         self._max_letter_bytes = cluster.max_bytes(cluster.topics.dead_letters)
         self.intake = Intake(schema)
-        self._normalize = self.intake.normalize
         self._decoders: dict[str, Decoder] = {s.topic: decoder(s, schema) for s in sources}
         self._decoders[self._changes] = lambda message: [Event.parse(message.value or _empty())]
 
@@ -112,11 +111,8 @@ class Router:
         good, reason = [], None
         for event in events:
             try:
-                good.append(
-                    self._fitting(
-                        self._normalize(event, now, min(sent, now.timestamp())).id, event.dump()
-                    )
-                )
+                self.intake.normalize(event, now, min(sent, now.timestamp()))
+                good.append(self._fitting(event.id, event.dump()))
             except BadEventError as error:
                 reason = reason or str(error)
         return good, reason

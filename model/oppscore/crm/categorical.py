@@ -24,9 +24,9 @@ class Categorical:
         codes = np.fromiter((seen.setdefault(cell, len(seen)) for cell in cells), np.int32)
         return cls(list(seen), codes)
 
-    def cells(self, rows: slice | Indices = slice(None)) -> list[Any]:
-        cells: list[Any] = self._objects[self.codes[rows]].tolist()
-        return cells
+    def tolist(self, rows: slice | Indices = slice(None)) -> list[Any]:
+        values: list[Any] = self._objects[self.codes[rows]].tolist()
+        return values
 
     @cached_property
     def _objects(self) -> NDArray[np.object_]:
@@ -34,9 +34,6 @@ class Categorical:
 
     def __getitem__(self, rows: Any) -> "Categorical":
         return Categorical(self.values, self.codes[rows])
-
-    def tolist(self) -> list[Any]:
-        return self.cells()
 
     def array(self) -> NDArray[np.object_]:
         return self._objects[self.codes]

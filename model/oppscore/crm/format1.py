@@ -17,6 +17,8 @@ from oppscore.crm.events import Event, Op
 from oppscore.crm.intake import Intake
 from oppscore.crm.schema import Schema
 
+FIRST_BYTE = b"["  # Later formats begin with their number.
+
 _Stamp = list[Any]  # An event's time in seconds, then its `seq`.
 
 

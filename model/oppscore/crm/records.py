@@ -115,7 +115,7 @@ def decode(schema: Schema, fields: FieldIndex, ids: Packed, records: Packed) -> 
     if not records.sizes.all():
         raise _unreadable(fields, ids, int(records.sizes.argmin()))
     formats = records.data[records.bounds[:-1]]
-    if (old := formats == ord("[")).any():
+    if (old := formats == ord(format1.FIRST_BYTE)).any():
         items, places = records.to_bytes(), np.flatnonzero(old)
         migrated = format1.read(schema, fields, ids.take(places), [items[i] for i in places])
         for place, record in zip(places, encode(*migrated).to_bytes(), strict=True):

@@ -47,14 +47,12 @@ class State:
         """The same events give the same state, in whichever order and however often they come."""
         table = self.tables[changes.fields.entity]
         rows = table.ids.add(changes.ids)
-        if table.backlinks[
-            INTO
-        ].size:  # A merge is final, so a second one of the record is ignored.
+        # A merge is final, so a second one of the record is ignored.
+        if table.backlinks[INTO].size:
             kinds = changes.cells.data["kind"][changes.cells.bounds[:-1]]
             kept = np.flatnonzero((kinds != MERGE) | ~table.is_merged(rows))
-            changes, rows = (
-                (changes.take(kept), rows[kept]) if len(kept) < len(rows) else (changes, rows)
-            )
+            if len(kept) < len(rows):
+                changes, rows = changes.take(kept), rows[kept]
         handed_over = _handed_over(table, changes, rows)
         changed = table.apply(changes, rows)
         return Applied(changed, list(_for_survivors(table, handed_over)))

@@ -91,8 +91,8 @@ def _joins_by_name(link: Link, crm: crms.Crm | None) -> bool:
     if not crm or id is None or id is link.key or link.field.variety > MAX_ALIASES:
         return False
     files.read_values(link.target, [id])
-    names = link.key.values.cells()
-    ids, uses = dict(zip(names, id.values.cells(), strict=True)), Counter(names)
+    names = link.key.values.tolist()
+    ids, uses = dict(zip(names, id.values.tolist(), strict=True)), Counter(names)
     link.field.aliases = {n: ids[n] for n in link.field.counts() if uses[n] == 1 and ids[n]}
     link.key = id
     return True

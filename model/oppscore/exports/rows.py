@@ -55,5 +55,5 @@ class Rows:
 def _row_by_row(columns: Sequence[Categorical]) -> Iterator[tuple[Any, ...]]:
     """Without ever holding every cell."""
     starts = range(0, len(columns[0].codes), CHUNK_ROWS)
-    chunks = ([column.cells(np.s_[at : at + CHUNK_ROWS]) for column in columns] for at in starts)
+    chunks = ([column.tolist(np.s_[at : at + CHUNK_ROWS]) for column in columns] for at in starts)
     return chain.from_iterable(zip(*chunk, strict=True) for chunk in chunks)
