@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from functools import cached_property
 from typing import Literal, Protocol
 
 import numpy as np
@@ -56,7 +55,8 @@ class DealHistory(BaseModel):
 class ScoreHistory(Protocol):
     recomputed: bool
 
-    def of(self, id: str) -> DealHistory: ...
+    def of(self, id: str, *, drivers: bool = True) -> DealHistory:
+        """Without `drivers`, the scores may lack them, and come sooner."""
 
     def week_ago(self, ids: Sequence[str], now: datetime) -> Floats:
         """Each deal's probability at the end of the day a week ago, or NaN if it had none."""
@@ -70,7 +70,7 @@ class Published(PublishedScores):
         self._config = config
         self._week: tuple[float, pa.Table | None] = (-np.inf, None)
 
-    def of(self, id: str) -> DealHistory:
+    def of(self, id: str, *, drivers: bool = True) -> DealHistory:
         id = long_salesforce_id(id.strip()) if self._config.crm == "salesforce" else id.strip()
         is_off = not self._config.stream.history_days
         notes = ["New scores are not kept, since stream.history_days is 0."] * is_off
@@ -98,11 +98,12 @@ class Recomputed:
 
     def __init__(self, config: Config, scoring: Scoring, as_of: datetime | None = None) -> None:
         self._config, self._scoring, self._as_of = config, scoring, as_of
+        self._scorers: dict[bool, Scorer] = {}
 
-    def of(self, id: str) -> DealHistory:
-        deal = self._scoring.stored(id, self._as_of)
+    def of(self, id: str, *, drivers: bool = True) -> DealHistory:
+        deal, scorer = self._scoring.stored(id, self._as_of), self._scorer(drivers)
         past, model = self._scoring.past, self._scoring.model
-        scores = past_scores(self._scorer, past, deal.deals, deal.now, self._config.scoring)
+        scores = past_scores(scorer, past, deal.deals, deal.now, self._config.scoring)
         notes = [
             f"These scores were never published. Model {model.id} recomputed them from the "
             "exports, and it may have learnt from what happened later."
@@ -120,14 +121,16 @@ class Recomputed:
         held, past, then = np.flatnonzero(rows >= 0), self._scoring.past, _week_ago(now)
         # A row with no date cannot tell how its deal stood, and would seem not to have moved.
         held = held[~past.at(rows[held], then).hindsight]
-        places, deals = open_then(self._scorer, past, rows[held], then)
-        found[held[places]] = self._scorer.probabilities(deals)
+        places, deals = open_then(scorer := self._scorer(False), past, rows[held], then)
+        found[held[places]] = scorer.probabilities(deals)
         return found
 
-    @cached_property
-    def _scorer(self) -> Scorer:
-        settings = self._config.scoring.model_copy(update={"recommendations": 0})
-        return Scorer(self._scoring.model, self._scoring.state, settings)
+    def _scorer(self, drivers: bool) -> Scorer:
+        if drivers not in self._scorers:
+            fewer = {"recommendations": 0, "drivers": drivers * self._config.scoring.drivers}
+            settings = self._config.scoring.model_copy(update=fewer)
+            self._scorers[drivers] = Scorer(self._scoring.model, self._scoring.state, settings)
+        return self._scorers[drivers]
 
 
 def why(score: PastScore) -> str:

@@ -105,14 +105,14 @@ class Overview:
             row = self._pipeline.deal(id)
             return DealView(explanation, row, names, levers(self.scoring.model, state, rows))
 
-    def history(self, id: str) -> DealHistory:
+    def history(self, id: str, *, drivers: bool = True) -> DealHistory:
         """A deal that is gone still has the scores that were published."""
         if self.live:
             history = self.score_history.of(self.scoring.normalize(DEAL, id, {}).id)
             if history.scores:
                 return history
         with self.lock:
-            return self.score_history.of(self._stored(id).ids[0])
+            return self.score_history.of(self._stored(id).ids[0], drivers=drivers)
 
     def _recall(self, ids: Sequence[str]) -> None:
         if ids:

@@ -4,16 +4,14 @@ The deal is scored on both sides of each midnight and of each edit. So only one 
 one reading to the next: the day, the deal, or the records that it uses.
 """
 
-from collections.abc import Iterator
 from datetime import datetime
 from math import inf
 
 import numpy as np
-import orjson
 
 from oppscore.app.past import Past
 from oppscore.crm.arrays import Floats, Indexes
-from oppscore.crm.categorical import Categorical
+from oppscore.crm.categorical import Categorical, Indices
 from oppscore.crm.cells import time_at
 from oppscore.crm.notes import NOTE, UNITS
 from oppscore.crm.schema import DEAL
@@ -28,6 +26,7 @@ from oppscore.scoring.settings import ScoringSettings
 from oppscore.scoring.trend import follow_trends
 
 MAX_DAYS = 1100  # Of a deal's life, counted back from its end.
+_TIME = cause("time")
 
 
 def past_scores(
@@ -35,7 +34,7 @@ def past_scores(
 ) -> list[bytes]:
     """A score for each move up to `now`, as JSON. `deal` is how it stands then."""
     readings, times = _readings(scorer, past, deal, now.timestamp())
-    state, ids = scorer.state, scorer.state.deals.ids_of(readings.rows)
+    state, ids = scorer.state, scorer.state.deals.ids_of(deal.rows) * len(times)
     records = state.deals.read(readings.rows, state.deals.fields.names, readings.before)
     drafts, standing = scorer.score(readings, ids), state.standing(records)
     units = drafts.probabilities
@@ -45,24 +44,19 @@ def past_scores(
     edited = (old != new) & ((old == old) | (new == new))
     names, causes = np.array(records.names), [cause("new")]
     telling = ~np.isin(names, [state.schema.deal.id or "", state.schema.deal.modified or ""])
-    for move, fields, table in zip(
-        moves[1:], edited, _tables_changed(scorer, drafts, moves[1:]), strict=True
-    ):
-        if fields.any():
-            causes.append(cause("edit", fields=names[fields & telling].tolist()))
-        elif readings.today[move] != readings.today[move - 1]:
-            causes.append(cause("time"))
+    kinds = edited.any(axis=1).tolist(), (np.diff(readings.today)[moves[1:] - 1] != 0).tolist()
+    tables = _tables_changed(scorer, drafts, moves[1:])
+    for move, (is_edit, is_new_day, table) in enumerate(zip(*kinds, tables, strict=True)):
+        if is_edit:
+            causes.append(cause("edit", fields=names[edited[move] & telling].tolist()))
         else:
-            causes.append(cause("related", table=table))
+            causes.append(_TIME if is_new_day else cause("related", table=table))
 
     moved, units = readings.take(moves), np.where(units[moves] > 0, units[moves], np.nan)
     drafts.keep(moves)
     trends = _trends(drafts.probabilities, moved.today, settings.trend_points)
-    scores = drafts.finish(trends, now, np.diff(units, prepend=np.nan) / UNITS, causes)[0]
-    return [
-        orjson.dumps(orjson.loads(score) | {"as_of": time_at(time)}, option=orjson.OPT_UTC_Z)
-        for score, time in zip(scores, times[moves].tolist(), strict=True)
-    ]
+    changes, shown = np.diff(units, prepend=np.nan) / UNITS, map(time_at, times[moves].tolist())
+    return drafts.finish(trends, list(shown), changes, causes)[0]
 
 
 def open_then(scorer: Scorer, past: Past, rows: Indexes, before: float) -> tuple[Indexes, Deals]:
@@ -107,23 +101,35 @@ def _readings(scorer: Scorer, past: Past, deal: Deals, now: float) -> tuple[Deal
     return Deals.of(scorer.state, deal.rows.repeat(len(times)), today, before), times
 
 
-def _tables_changed(scorer: Scorer, drafts: Drafts, moves: Indexes) -> Iterator[str | None]:
+def _tables_changed(scorer: Scorer, drafts: Drafts, moves: Indexes) -> list[str | None]:
     """For each move, the related table whose features changed, if there is just one."""
-    columns, schema = scorer.model.card.columns, scorer.state.schema
-    is_open, changed = drafts.probabilities > 0, [set[str]() for _ in moves]
+    columns, is_open = scorer.model.card.columns, drafts.probabilities > 0
     # Only the readings of an open deal have features.
     places = np.flatnonzero(is_open[moves] & is_open[moves - 1])
+    if not (len(places) and columns):
+        return [None] * len(moves)
     after = np.cumsum(is_open)[moves[places]] - 1
-    for column, values in zip(columns, drafts.features, strict=False):
-        cells = values.array() if isinstance(values, Categorical) else values
-        old, new = cells[after - 1], cells[after]
-        for place in places[(old != new) & ((old == old) | (new == new))].tolist():
-            changed[place].add(DEAL if column.measure in TRACK_RECORDS else column.table)
-    activities = set(tables_of(schema, ACTIVITIES))
+    cells = np.array([_comparable(values) for values in drafts.features])
+    old, new = cells[:, after - 1], cells[:, after]
+    changed, homes = (
+        [set[str]() for _ in moves],
+        [DEAL if column.measure in TRACK_RECORDS else column.table for column in columns],
+    )
+    for column, place in np.argwhere((old != new) & ((old == old) | (new == new))).tolist():
+        changed[places[place]].add(homes[column])
+    activities = set(tables_of(scorer.state.schema, ACTIVITIES))
     for tables in changed:
         if ACTIVITIES in tables:
-            tables = tables - {ACTIVITIES} | (set() if tables & activities else activities)
-        yield tables.pop() if len(tables) == 1 else None
+            tables.remove(ACTIVITIES)
+            tables |= set() if tables & activities else activities
+    return [tables.pop() if len(tables) == 1 else None for tables in changed]
+
+
+def _comparable(values: Floats | Categorical) -> Floats | Indices:
+    """Numbers that are equal where the values are."""
+    if isinstance(values, Categorical):
+        return Categorical.of(values.values).codes[values.codes]
+    return values
 
 
 def _trends(units: Indexes, days: Floats, least: float) -> Indexes:

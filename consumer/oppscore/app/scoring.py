@@ -317,4 +317,4 @@ def finished(
 ) -> list[bytes]:
     """As JSON, with no earlier score to compare with."""
     size = len(drafts.ids)
-    return drafts.finish(trends, now, np.full(size, np.nan), [cause] * size)[0]
+    return drafts.finish(trends, [now], np.full(size, np.nan), [cause] * size)[0]

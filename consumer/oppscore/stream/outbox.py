@@ -46,7 +46,7 @@ class Outbox:
         first |= unpublished
         causes = self._causes.of(deals, units, old, first, triggers)
         moves = np.where(first | (units == 0) | (before == 0), np.nan, (units - before) / UNITS)
-        scores, sizes = drafts.finish(trends, now, moves, causes)
+        scores, sizes = drafts.finish(trends, [now], moves, causes)
 
         parts = map(bytes.__getitem__, scores, map(slice, sizes.tolist()))
         digests = np.fromiter(map(crc32, parts, repeat(self.edition)), np.uint32, len(scores))

@@ -177,7 +177,7 @@ class Writebacks:
         deals, today, least = self._state.deals, day_of(now), self._scoring.trend_points
         drafts = self._scorer.score(Deals.of(self._state, rows, today), deals.ids_of(rows))
         trends = current_trends(deals.notes.take(rows), drafts.probabilities, today, least)
-        scores, _ = drafts.finish(trends, now, np.full(len(rows), np.nan), [NO_CAUSE] * len(rows))
+        scores, _ = drafts.finish(trends, [now], np.full(len(rows), np.nan), [NO_CAUSE] * len(rows))
         return list(map(self._record, map(orjson.loads, scores)))
 
     def _record(self, score: dict[str, Any]) -> _Record:

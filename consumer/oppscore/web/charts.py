@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from oppscore.app.history import PastScore
 from oppscore.app.moves import Move
+from oppscore.scoring.score import GroupImpact
 
 MOST_MARKS = 60
 
@@ -34,6 +35,12 @@ def shares(counts: Mapping[str, int]) -> Iterator[tuple[str, str, str]]:
     for name, count in counts.items():
         yield name, at(start, total), at(count, total)
         start += count
+
+
+def by_size(groups: list[GroupImpact], least: float) -> tuple[list[GroupImpact], list[GroupImpact]]:
+    """Those with at least this impact, either way, and the rest."""
+    major = [it for it in groups if abs(it.impact) >= least]
+    return major, [it for it in groups if abs(it.impact) < least]
 
 
 def timeline(scores: Sequence[PastScore], moves: list[Move], now: datetime) -> Timeline | None:

@@ -71,7 +71,7 @@ async def deal(request: Request, overview: Current, id: str) -> Response:
         "deal",
         400 if refusal else 200,
         view=view,
-        history=(history := overview.history(id)),
+        history=(history := overview.history(id, drivers=False)),
         moves=moves_of(overview.config, history.scores),
         all_moves=request.query_params.get("moves") == "all",
         reasons={it.group: it.reason for it in score.positive + score.negative},

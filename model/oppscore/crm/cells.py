@@ -55,11 +55,14 @@ class FieldIndex:
         tracked = schema.tracked if entity == DEAL else ()
         self.parties = [self.numbers[name] for name in schema.parties if entity == DEAL]
         self.tracked = np.array(sorted({self.numbers[name] for name in tracked}), np.int64)
+        self._slots: dict[tuple[str, ...], NDArray[np.int64]] = {}
 
     def slots(self, names: list[str]) -> NDArray[np.int64]:
         """For each field, its place among these names, or -1."""
-        slots = np.full(len(self.names), -1)
-        slots[[self.numbers[name] for name in names]] = np.arange(len(names))
+        if (slots := self._slots.get(key := tuple(names))) is None:
+            slots = np.full(len(self.names), -1)
+            slots[[self.numbers[name] for name in names]] = np.arange(len(names))
+            self._slots[key] = slots
         return slots
 
 

@@ -91,6 +91,8 @@ def read(
         end, before = start + (sizes[row] if row >= 0 else 0), times[i]
         base, seen = base_hops(cells, start, end, before), False
         status, into, whole_at, changed_at, gap_at = UNKNOWN, -1, np.nan, np.nan, np.nan
+        for slot in range(values.shape[1]):
+            values[i, slot] = np.nan
         for at in range(start, end):
             kind, value = cells[np.uint64(at)]["kind"], cells[np.uint64(at)]["value"]
             if kind >= 0:

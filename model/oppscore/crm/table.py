@@ -214,7 +214,7 @@ class Table:
     def read(self, rows: Indexes, names: Sequence[str] = (), before: ArrayLike = NOW) -> Records:
         """The rows as they stood before a time, one for all or one for each. Row -1 is unknown."""
         heap, names, times = self.heap, list(names), np.full(len(rows), before, float)
-        values = np.full((len(rows), len(names)), np.nan)
+        values = np.empty((len(rows), len(names)))
         summaries, slots = np.empty(len(rows), reading.SUMMARY), self.fields.slots(names)
         reading.read(heap.data, heap.starts, heap.sizes, rows, times, slots, values, summaries)
         return Records(self, names, values, summaries, rows, times)

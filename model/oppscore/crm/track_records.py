@@ -52,6 +52,7 @@ class TrackRecords:
         self._parties = {name: np.zeros(0, np.int32) for name in fields}
         # By party: its losses, then its wins.
         self._counts = {name: np.zeros(2, np.int32) for name in fields}
+        self._sorted: dict[tuple[str, int], NDArray[Any]] = {}  # Kept until the next change.
 
     def rows(self) -> Indexes:
         return np.flatnonzero(self._results)
@@ -63,6 +64,7 @@ class TrackRecords:
     def put(self, rows: Indexes, closings: Closings) -> None:
         """Replace what these deals, each listed once, count for."""
         self._reserve(rows)
+        self._sorted.clear()
         self._count(rows, -1)
         self._results[rows] = closings.results
         for name, codes in zip(self.fields, closings.parties.T, strict=True):
@@ -73,6 +75,7 @@ class TrackRecords:
     def date(self, rows: Indexes, closed: Floats) -> None:
         """Say when deals closed. Until then they count only in the present."""
         self._reserve(rows)
+        self._sorted.clear()
         self._closed[rows] = np.nan_to_num(closed, posinf=0)
 
     def tally(self, name: str, parties: Indexes, before: Floats, but: Indexes) -> Tally:
@@ -93,10 +96,11 @@ class TrackRecords:
 
     def _closed_before(self, name: str, sign: int, parties: Indexes, before: Floats) -> Indexes:
         # Complex numbers sort by their real part, and then by their imaginary part.
-        rows = np.flatnonzero((self._results == sign) & (self._closed != 0))
-        rows = rows[np.isin(self._parties[name][rows], parties)]
-        closings = np.sort(self._parties[name][rows] + 1j * self._closed[rows])
-        first = np.searchsorted(closings.real, parties)
+        if (closings := self._sorted.get((name, sign))) is None:
+            rows = np.flatnonzero((self._results == sign) & (self._closed != 0))
+            closings = np.sort(self._parties[name][rows] + 1j * self._closed[rows])
+            self._sorted[name, sign] = closings
+        first = np.searchsorted(closings, parties + complex(0, -np.inf))
         return np.array(np.searchsorted(closings, parties + 1j * before) - first)
 
     def _count(self, rows: Indexes, step: int) -> None:

@@ -4,13 +4,13 @@ A row's timing follows from its values and the clock alone. So an export, which 
 ended up, still tells whether it had been done on an earlier day.
 """
 
+from functools import reduce
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from oppscore.crm.arrays import Flags, Floats, Indexes
+from oppscore.crm.arrays import Flags, Floats, Indexes, whole_days
 from oppscore.crm.schema import Schema
-from oppscore.crm.values import DAY
 
 if TYPE_CHECKING:
     from oppscore.features.builder import FeatureBuilder
@@ -65,12 +65,14 @@ def timing_of(deals: "FeatureBuilder", entity: str) -> Timing:
     schema, records, owners = deals.schema, deals.rows(entity), deals.owners(entity)
     table, today, exists = schema.tables[entity], deals.today[owners], records.found
     if deals.is_rewound:
-        today = np.fmax(today, records.summaries["changed_at"] // DAY)
+        today = np.fmax(today, whole_days(records.summaries["changed_at"]))
+
+    unknown = np.full(len(owners), np.nan)
 
     def day(*names: str | None) -> Floats:
         """The earliest of some dates."""
         dates = (records.numbers(name) for name in names if name)
-        return np.array(np.fmin.reduce([np.full(len(owners), np.nan), *dates]) // DAY)
+        return whole_days(reduce(np.fmin, dates, unknown))
 
     logged = day(table.created) if table.created else day(*own_dates(schema, entity))
     since_logged = np.where(exists & (logged <= today), today - logged, np.nan)

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from oppscore.crm.arrays import Flags, Floats, Indexes, Packed, bounds_of, distinct
+from oppscore.crm.arrays import Flags, Floats, Indexes, Packed, bounds_of, distinct, whole_days
 from oppscore.crm.categorical import Categorical
 from oppscore.crm.compiled import compiled
 from oppscore.crm.schema import DEAL
-from oppscore.crm.values import DAY, casefold
+from oppscore.crm.values import casefold
 from oppscore.features.activity import is_activity, tables_of
 
 if TYPE_CHECKING:
@@ -108,6 +108,6 @@ def days_since_last(deals: "FeatureBuilder", column: "Column") -> Floats:
         ago = timing.logged_days_ago if column.measure == "unlogged" else timing.days_ago
         np.fmin.at(days, timing.owners, ago)
     if created and is_activity(deals.schema, column.table):
-        age = np.maximum(deals.today - deals.numbers(DEAL, created) // DAY, 0)
+        age = np.maximum(deals.today - whole_days(deals.numbers(DEAL, created)), 0)
         return np.where(np.isnan(days), age + 0.5, days)
     return days

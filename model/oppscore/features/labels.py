@@ -1,6 +1,7 @@
 """What reasons call fields and tables."""
 
 import re
+from functools import lru_cache
 
 from oppscore.crm.schema import DEAL, Field
 from oppscore.features.phrases import lowered
@@ -24,6 +25,7 @@ def row_label(entity: str) -> str:
     return words(re.sub(r"(?i)^(opportunity|deal)_?(?=\w{3})|(?<=[a-z])2$", "", entity))
 
 
+@lru_cache(maxsize=4096)
 def words(name: str) -> str:
     """`NumberOfEmployees__c` or `number_of_employees`, as `Number of employees`."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name.removesuffix("__c"))

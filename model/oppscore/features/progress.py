@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from oppscore.crm.arrays import Floats, Indexes, Packed, bounds_of
+from oppscore.crm.arrays import Floats, Indexes, Packed, bounds_of, whole_days
 from oppscore.crm.categorical import Categorical
 from oppscore.crm.compiled import compiled
 from oppscore.crm.schema import DEAL
-from oppscore.crm.values import DAY, casefold
+from oppscore.crm.values import casefold
 
 if TYPE_CHECKING:
     from oppscore.features.builder import FeatureBuilder
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def days_since(deals: "FeatureBuilder", column: "Column") -> Floats:
-    return deals.today - deals.numbers(column.table, column.field) // DAY
+    return deals.today - whole_days(deals.numbers(column.table, column.field))
 
 
 def days_left(deals: "FeatureBuilder", column: "Column") -> Floats:
@@ -33,8 +33,8 @@ def days_in_stage(deals: "FeatureBuilder", column: "Column") -> Floats:
     bounds, times, values = deals.history(column.field)
     stages = deals.records.table.decode(column.field, values)
     codes = Categorical.of(stage and casefold(str(stage)) for stage in stages.values).codes
-    opened = _opened(deals)
-    entered = _entered(bounds, times // DAY, codes[stages.codes].astype(np.int64), opened // DAY)
+    days, opened = whole_days(times), whole_days(_opened(deals))
+    entered = _entered(bounds, days, codes[stages.codes].astype(np.int64), opened)
     return np.maximum(deals.today - entered, 0)
 
 
@@ -69,7 +69,7 @@ def _count_steps(bounds: Indexes, counts: Any) -> Floats:
 
 def pushes(deals: "FeatureBuilder", column: "Column") -> Floats:
     bounds, dates = _moves(deals, column)
-    return _count_steps(bounds, np.diff(dates // DAY) > 0)
+    return _count_steps(bounds, np.diff(whole_days(dates)) > 0)
 
 
 def idle(deals: "FeatureBuilder", column: "Column") -> Floats:
@@ -80,7 +80,7 @@ def idle(deals: "FeatureBuilder", column: "Column") -> Floats:
         owners = Packed(values, bounds).owners
         moved = np.flatnonzero((np.diff(owners) == 0) & (np.abs(np.diff(values)) > 0)) + 1
         np.fmax.at(last, owners[moved], times[moved])
-    return np.maximum(deals.today - last // DAY, 0)
+    return np.maximum(deals.today - whole_days(last), 0)
 
 
 def changes(deals: "FeatureBuilder", column: "Column") -> Floats:

@@ -10,7 +10,6 @@ from oppscore.crm.schema import DEAL
 from oppscore.crm.state import State
 from oppscore.crm.values import casefold
 from oppscore.features.builder import Deals, FeatureBuilder, FeatureValues, fields_read
-from oppscore.features.measures import TRACK_RECORDS
 from oppscore.features.what_if import edited
 from oppscore.scoring.model import Model
 from oppscore.scoring.neighbours import Neighbours
@@ -34,14 +33,16 @@ class Adviser:
             and not column.unquoted
         ]
         # Deals are similar in what the seller cannot change.
-        self._context = [i for i, c in enumerate(model.card.columns) if c.source not in actionable]
-        # Only the deal's own columns can move, unless a lever leads to other records or rates.
+        self._context = np.flatnonzero([it.source not in actionable for it in model.card.columns])
+        # A column moves with the fields that it reads, or with any that leads to records or rates.
         far = {schema.deal.currency, *schema.parties, *(it.field for it in schema.joins.values())}
-        reaches_far = any(model.card.columns[index].field in far for index in self._levers)
+        levers = {model.card.columns[index].field for index in self._levers}
         self._moved = {
             index: column
             for index, column in enumerate(model.card.columns)
-            if reaches_far or (column.table == DEAL and column.measure not in TRACK_RECORDS)
+            if levers & far
+            or column.reads_history
+            or (column.table == DEAL and column.field in levers)
         }
         self._fields = fields_read(schema, self._moved.values())
 
@@ -57,7 +58,7 @@ class Adviser:
         versions = FeatureBuilder(state, edited(deal.take(copies), edits), self._fields)
         moved = dict(zip(self._moved, versions.features([*self._moved.values()]), strict=True))
         values = [moved[at] if at in moved else own[copies] for at, own in enumerate(found)]
-        probabilities = model.probabilities(model.encoder.encode(values, len(edits)))[:, -1]
+        probabilities = model.rank(model.encoder.encode(values, len(edits)), 0).probabilities
         gains = probabilities[:-1] - probabilities[-1]
         best: dict[int, dict[str, Any]] = {}
         for place in np.argsort(-gains, kind="stable")[: np.count_nonzero(gains >= MIN_GAIN)]:

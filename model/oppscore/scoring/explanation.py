@@ -2,7 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
 from oppscore.features.builder import Deals, FeatureValues
+from oppscore.features.encoder import Rows
 from oppscore.scoring.score import GroupImpact, Similar
 from oppscore.scoring.scorer import Scorer
 
@@ -14,12 +17,11 @@ def details(scorer: Scorer, deal: Deals, found: FeatureValues) -> dict[str, Any]
     *ablated, probability = model.probabilities(rows)[0].tolist()
     cells = zip(columns, (values.tolist()[0] for values in found), strict=True)
     known = [(column, value) for column, value in cells if value is not None and value == value]
-    groups = []
-    for place, group in enumerate(model.encoder.groups):
-        values = [column.phrase(value) for column, value in known if column.group == group]
-        own = [index for index, column in enumerate(columns) if column.group == group]
-        won = model.sample.won[scorer.neighbours.nearest(rows, own)]
-        similar = Similar(deals=len(won), win_rate=round(float(won.mean()), 3)) if values else None
+    groups, phrases = [], {group: list[str]() for group in model.encoder.groups}
+    for column, value in known:
+        phrases[column.group].append(column.phrase(value))
+    for place, (group, values) in enumerate(phrases.items()):
+        similar = _similar(scorer, rows, place) if values else None
         impact = round(probability - ablated[place], 4) + 0.0
         groups.append(GroupImpact(group=group, impact=impact, values=values, similar=similar))
     filled = {column.source for column, _ in known if column.measure != "empty"}
@@ -29,3 +31,10 @@ def details(scorer: Scorer, deal: Deals, found: FeatureValues) -> dict[str, Any]
         "base_rate": round(float(model.sample.won.mean()), 3),
         "recommendations": scorer.adviser.recommend(deal, found)[:3],
     }
+
+
+def _similar(scorer: Scorer, deal: Rows, group: int) -> Similar:
+    model = scorer.model
+    near = scorer.neighbours.nearest(deal, np.flatnonzero(model.encoder.group_of == group))
+    deals, wins = np.count_nonzero(near), np.count_nonzero(near & model.sample.won)
+    return Similar(deals=deals, win_rate=round(wins / deals, 3))

@@ -43,11 +43,12 @@ class Kernel:
             trees.base_margin,
         )
 
-    def run(self, rows: Rows) -> tuple[NDArray[np.float64], NDArray[np.int32]]:
-        """`margins`, and the bin of each entry, or -1 where no tree reads it."""
-        starts, features, values = rows
-        groups = len(self._encoder.groups)
-        return _run(starts, features, values, self._group_of, groups, *self._tables)
+    def run(self, rows: Rows, ablate: bool = True) -> tuple[NDArray[np.float64], NDArray[np.int32]]:
+        """`margins`, and the bin of each entry, or -1 where no tree reads it. Without `ablate`,
+        all the columns are one group, which is quicker."""
+        groups = len(self._encoder.groups) if ablate else 1
+        group_of = self._group_of if ablate else np.zeros_like(self._group_of)
+        return _run(rows.starts, rows.features, rows.values, group_of, groups, *self._tables)
 
     def margins(self, rows: Rows) -> NDArray[np.float64]:
         """For each row, its margin without each group in turn, and last its margin as it is."""

@@ -90,13 +90,16 @@ class Drafts:
         return self._count - len(ends)
 
     def finish(
-        self, trends: Indexes | int, now: datetime, changes: Floats, causes: list[bytes]
+        self, trends: Indexes | int, times: list[datetime], changes: Floats, causes: list[bytes]
     ) -> tuple[list[bytes], Indexes]:
-        """Each score, and the size of its part that is news."""
+        """Each score, and the size of its part that is news. One time can stand for all."""
         rows, scored = self.rows, self.probabilities > 0
-        as_of = b'"as_of":%b,"change":' % orjson.dumps(now, option=orjson.OPT_UTC_Z)
+        as_of = [
+            b'"as_of":%b,"change":' % orjson.dumps(it, option=orjson.OPT_UTC_Z) for it in times
+        ]
+        first = self.add([self.unscored_ending + it for it in as_of] + as_of)
         rows[:, _TREND] = (self.add(_TRENDS) + trends) * scored
-        rows[:, _AS_OF] = self.add([self.unscored_ending + as_of, as_of]) + scored
+        rows[:, _AS_OF] = first + scored * len(times) + np.arange(len(times))
         rows[:, _CHANGE] = self.add_json(changes)
         rows[:, _CAUSE] = self.add(causes) + np.arange(len(rows))
         text, sizes = np.frombuffer(self._text, np.uint8), np.concatenate(self._sizes)

@@ -94,7 +94,7 @@ class Model:
 
     def rank(self, rows: Rows, limit: int) -> Ranking:
         """Each row's probability, and up to `limit` drivers on each side."""
-        margins, bins = self.kernel.run(rows)
+        margins, bins = self.kernel.run(rows, ablate=limit > 0)
         return Ranking(*rank(margins, limit, *rows, bins, *self._ranking))
 
     def check(self, schema: Schema) -> None:

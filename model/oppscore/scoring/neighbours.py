@@ -1,12 +1,10 @@
 """Past deals that resemble a given one."""
 
-from collections.abc import Iterable
-
 import numpy as np
 from numpy.typing import NDArray
 
-from oppscore.crm.arrays import Floats, Indexes
-from oppscore.crm.compiled import compiled
+from oppscore.crm.arrays import Flags, Floats, Indexes, bounds_of
+from oppscore.crm.compiled import compiled, subroutine
 from oppscore.features.encoder import Rows
 from oppscore.scoring.model import Model
 
@@ -22,70 +20,85 @@ class Neighbours:
     the share of categories or words that the two deals do not have in common."""
 
     def __init__(self, model: Model) -> None:
-        self._encoder, self._sample = model.encoder, model.sample.rows
-        self._entries = [self._own(self._sample, c) for c in range(len(model.card.columns))]
+        encoder, sample, count = model.encoder, model.sample.rows, len(model.card.columns)
+        is_number = np.array([column.kind == "number" for column in encoder.columns], bool)
+        own = np.flatnonzero(sample.features >= count)  # The rest only say that a column is known.
+        columns = encoder.column_of[sample.features[own]]
+        codes = sample.features[own] - encoder.first_feature[columns]
+        values = np.where(is_number[columns], sample.values[own], codes).astype(np.float32)
+        # The sample's entries by column, and then by number or code.
+        order = np.lexsort((values, columns))
+        self._bounds = bounds_of(np.bincount(columns, minlength=count))
+        self._owners, self._values, columns = (
+            sample.owners[own[order]],
+            values[order],
+            columns[order],
+        )
+        ranks = np.full((count, sample.size), -1, np.int32)
+        ranks[columns, self._owners] = np.arange(len(columns)) - self._bounds[columns]
+        firsts = np.append(encoder.first_feature, encoder.width)
+        self._tables = is_number, firsts, self._bounds, self._owners, self._values, ranks
 
-    def values(self, column: int, deals: NDArray[np.bool_]) -> NDArray[np.float32]:
+    def values(self, column: int, deals: Flags) -> _Values:
         """What some of the sample's deals hold in a column: numbers, or categories' codes."""
-        owners, values = self._entries[column]
-        return values[deals[owners]]
+        own = slice(*self._bounds[column : column + 2])
+        return self._values[own][deals[self._owners[own]]]
 
-    def nearest(self, deal: Rows, columns: Iterable[int]) -> NDArray[np.bool_]:
+    def nearest(self, deal: Rows, columns: Indexes) -> Flags:
         """The tenth of the model's sample that is nearest in these columns, with all that tie."""
-        distances = np.zeros(self._sample.size)
-        for column in columns:
-            encoding, first = self._encoder.columns[column], self._encoder.first_feature[column]
-            add = _add_rank_gaps if encoding.kind == "number" else _add_differences
-            owners, values = self._entries[column]
-            add(distances, owners, values, deal.features - first, deal.values, encoding.width)
+        distances = _distances(deal.features, deal.values, columns, *self._tables)
         # Deals that are the very same need no others to make up the number.
-        if np.count_nonzero(distances == 0) >= FEWEST:
-            return distances <= 0
+        if np.count_nonzero(same := distances <= 0) >= FEWEST:
+            return same
         count = min(max(FEWEST, round(SHARE * len(distances))), len(distances))
         return distances <= float(np.partition(distances, count - 1)[count - 1])
 
-    def _own(self, rows: Rows, column: int) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
-        """A column's entries, in order of value: the row of each, and its number or code."""
-        encoding = self._encoder.columns[column]
-        codes = rows.features - self._encoder.first_feature[column]
-        own = np.flatnonzero((codes >= 0) & (codes < encoding.width))
-        values = (rows.values if encoding.kind == "number" else codes)[own].astype(np.float32)
-        order = np.argsort(values, kind="stable")
-        return np.searchsorted(rows.starts, own[order], "right") - 1, values[order]
-
-
-# Both take a column's entries in the sample, and then all the deal's. Those of the deal's whose
-# codes are from 0 up to `width` are in this column.
-
 
 @compiled
-def _add_rank_gaps(
-    distances: Floats, owners: Indexes, values: _Values, codes: _Codes, own: _Values, width: int
-) -> None:
-    """The values are sorted, so this counts those that lie between each and the deal's."""
-    for entry, code in enumerate(codes):
-        if 0 <= code < width:
-            low = high = 0
-            for value in values:
-                low, high = low + (value < own[entry]), high + (value <= own[entry])
-            gaps = np.ones(len(distances))
-            for rank, owner in enumerate(owners):
-                gaps[owner] = max(low - rank, rank - high + 1, 0) / len(values)
-            for deal, gap in enumerate(gaps):
-                distances[deal] += gap
+def _distances(
+    features: _Codes,
+    own: _Values,
+    columns: Indexes,
+    is_number: Flags,
+    firsts: Indexes,
+    bounds: Indexes,
+    owners: Indexes,
+    values: _Values,
+    ranks: _Codes,
+) -> Floats:
+    distances = np.zeros(ranks.shape[1])
+    for column in columns:
+        has, count, value = np.zeros(firsts[column + 1] - firsts[column]), 0, np.float32(0)
+        for entry, feature in enumerate(features):
+            if firsts[column] <= feature < firsts[column + 1]:
+                has[feature - firsts[column]], count, value = 1, count + 1, own[entry]
+        start, end = bounds[column], bounds[column + 1]
+        if count and is_number[column]:
+            _add_rank_gaps(distances, ranks[column], values[start:end], value)
+        elif count:
+            _add_differences(distances, owners[start:end], values[start:end], has, count)
+    return distances
 
 
-@compiled
+@subroutine
+def _add_rank_gaps(distances: Floats, ranks: _Codes, values: _Values, own: np.float32) -> None:
+    """Count the values that lie between each and the deal's. A rank of -1 has no value."""
+    low, high = np.searchsorted(values, own), np.searchsorted(values, own, side="right")
+    # In floats, and with no branch, the loop runs on vectors.
+    first, last, share = float(low), high - 1.0, 1 / max(len(values), 1)
+    for deal in range(len(distances)):
+        rank = float(ranks[deal])
+        gap = (first - rank) * (rank < first) + (rank - last) * (rank > last)
+        distances[deal] += gap * share if rank >= 0 else 1.0
+
+
+@subroutine
 def _add_differences(
-    distances: Floats, owners: Indexes, values: _Values, codes: _Codes, own: _Values, width: int
+    distances: Floats, owners: Indexes, codes: _Values, has: Floats, count: int
 ) -> None:
-    has, count = np.zeros(width), 0
-    for code in codes:
-        if 0 <= code < width:
-            has[code], count = 1, count + 1
     shared, sizes = np.zeros(len(distances)), np.zeros(len(distances))
     for entry, owner in enumerate(owners):
-        shared[owner] += has[int(values[entry])]
-        sizes[owner] += 1
-    for deal in range(len(distances) if count else 0):
+        shared[np.uint64(owner)] += has[np.uint64(codes[entry])]
+        sizes[np.uint64(owner)] += 1
+    for deal in range(len(distances)):
         distances[deal] += 1 - shared[deal] / (sizes[deal] + count - shared[deal])
