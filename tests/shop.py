@@ -169,6 +169,12 @@ def published(processor, *events, day=60):
     return {id: score and orjson.loads(score) for id, score in scores.items()}
 
 
+def deal_writes(results):
+    """Each deal's id and its record, or None for one that is removed."""
+    stored = (record or None for some in results.state.deals.records for record in some.each())
+    return list(zip(results.state.deals.ids, stored, strict=True))
+
+
 class Stream:
     """A processor that owns every partition, with its topics as dicts, compacted at once."""
 
@@ -196,7 +202,7 @@ class Stream:
         self._copies = [it for it in results.state.retired if it[2]]
         written = {
             "scores": results.scores,
-            "deals": [((DEAL, id), record) for id, record in results.state.deals],
+            "deals": [((DEAL, id), record) for id, record in deal_writes(results)],
             "related": by_key(results.state.related),
             "outcomes": by_key(results.state.retired),
             "children": by_key(self._copies),

@@ -6,7 +6,7 @@ Run as a module, it is the `oppscore` command with offsets committed first.
 import time
 
 from oppscore.transport.cluster import Cluster
-from oppscore.transport.state import NUDGE
+from oppscore.transport.topics import NUDGE
 
 
 class SplitWriter:

@@ -9,12 +9,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
+from types import SimpleNamespace
 
 from oppscore.crm.schema import Schema
 from oppscore.scoring.registry import Registry
 from oppscore.stream.service import Service
 from oppscore.stream.settings import StreamSettings
 from oppscore.stream.setup import Setup
+from oppscore.transport import blocks
 from tests import shop
 
 CLIENTS = ["kafka-python", "confluent-kafka"]
@@ -90,6 +92,16 @@ def scores(cluster):
     """The last word on each deal that has a score."""
     latest = cluster.latest(cluster.topics.scores)
     return {id: essence(json.loads(score)) for id, score in latest.items()}
+
+
+def stored_deals(cluster):
+    """The last record of each deal that the deals topic holds."""
+    found = {}
+    for it in cluster.read(topic := cluster.topics.deals):
+        batch = SimpleNamespace(topic=topic.name, keys=[it.key].copy, values=[it.value])
+        for stored, _ in blocks.unpack(batch):
+            found.update(zip(stored.ids, stored.records, strict=True))
+    return {id: record for id, record in found.items() if record}
 
 
 def offline(events):

@@ -79,6 +79,6 @@ def test_a_delete_empties_the_record_in_the_outcomes_topic(cluster, retire):
     cluster.publish([shop.event("delete", "D0", 300)])
     drain(later)
     for topic in (cluster.topics.outcomes, cluster.topics.deals, cluster.topics.related):
-        assert b"private" not in cluster.latest(topic).get("D0", b"")
+        assert b"private" not in b"".join(cluster.latest(topic).values())
     assert record(load_state(cluster, shop.SCHEMA), "D0").deleted
     assert scores(cluster) == {}

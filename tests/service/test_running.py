@@ -27,6 +27,7 @@ from tests.service.harness import (
     page,
     running,
     scores,
+    stored_deals,
 )
 from tests.states import ids_in
 
@@ -121,7 +122,7 @@ def test_closed_deals_leave_memory_and_stay_available_for_training(cluster, setu
     drain(setup)
     service = drain(replace(setup, as_of=shop.NOW.replace(year=2027)))
     assert ids_in(service.metrics.processor.state) == {"D1"}
-    assert set(cluster.latest(cluster.topics.deals)) == {"D1"}
+    assert set(stored_deals(cluster)) == {"D1"}
     assert shop.record_of(load_state(cluster, shop.SCHEMA), "D0")["Stage"] == "Won"
 
 

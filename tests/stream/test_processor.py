@@ -8,7 +8,17 @@ from oppscore.crm.schema import DEAL, Schema
 from oppscore.scoring.score import Score
 from oppscore.scoring.settings import ScoringSettings, WritebackSettings
 from oppscore.stream.processor import Processor
-from tests.shop import NOW, SCHEMA, Stream, event, model, processor, published, record_of
+from tests.shop import (
+    NOW,
+    SCHEMA,
+    Stream,
+    deal_writes,
+    event,
+    model,
+    processor,
+    published,
+    record_of,
+)
 
 
 def deal(id="1", day=0, **fields):
@@ -289,9 +299,9 @@ def test_after_an_upgrade_retired_deals_are_rewritten_a_few_at_a_time():
     )
     saved = []
     while not saved or scorer.waiting:
-        state = scorer.handle([], NOW, backlog=10).state
-        assert len(state.deals) <= 10
-        saved += state.deals
+        written = deal_writes(scorer.handle([], NOW, backlog=10))
+        assert len(written) <= 10
+        saved += written
     assert len(saved) == 50
 
 

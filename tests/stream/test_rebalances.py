@@ -1,4 +1,4 @@
-"""Two instances over uncompacted state topics, with crashes and restores that are cut short."""
+"""Two instances over state topics in lists, with crashes and restores that are cut short."""
 
 import json
 from collections import defaultdict
@@ -9,14 +9,16 @@ from types import SimpleNamespace
 
 import pytest
 
+from oppscore.stream import deal_log
 from oppscore.stream.closed_deals import CLOSED_DEAL
 from oppscore.stream.replica import Replica
+from oppscore.stream.results import DealWrites
 from oppscore.transport.partitioner import Partitioner
-from oppscore.transport.topics import Topics
+from oppscore.transport.topics import NUDGE, Topics
 from tests import team
 from tests.crm.test_against_oracle import disordered, news, team_history
-from tests.shop import START
-from tests.states import ids_in
+from tests.shop import START, deal_writes
+from tests.states import contents, ids_in
 
 PARTITIONS = range(4)
 PLACES, TOPICS = Partitioner(len(PARTITIONS)), Topics("t")
@@ -48,6 +50,8 @@ class Instance:
             if not (unread := self._unread()):
                 return
             at = self._random.choice(unread)
+            if at[0] == TOPICS.deals.name and self._random.random() < 0.2:
+                compact(self._logs[at])
             messages = self._logs[at][self._positions[at] :][: self._random.randint(1, 6)]
             self._positions[at] += len(messages)
             keys, values = map(list, zip(*messages, strict=True))
@@ -63,25 +67,30 @@ class Instance:
         for number in self._owned:
             count = self._random.randint(0, 5)
             events, inputs[number] = events + inputs[number][:count], inputs[number][count:]
-        results = self.processor.handle(events, START + timedelta(days=day), backlog)
-        assert {PLACES[id] for id, _ in results.scores} <= self._owned
-        self._commit(results)
+        results = self.apply(events, day, backlog)
         for event in results.follow_ups:
             inputs[PLACES[event.id]].append(event)
         if self._random.random() < 0.3:
             self.processor.state.collect()
         return results.scores
 
-    def _commit(self, results):
-        messages = list(self._replica.messages(results.state))
+    def apply(self, events, day, backlog=999):
+        results = self.processor.handle(events, now := START + timedelta(days=day), backlog)
+        self._replica.compact(results.state, now, backlog)
+        assert {PLACES[id] for id, _ in results.scores} <= self._owned
+        self._commit(results, now)
+        return results
+
+    def _commit(self, results, now=START):
+        messages = list(self._replica.messages(results.state, now))
         for topic, _, places in messages:
             assert topic == TOPICS.children.name or set(places.values()) <= self._owned
         write(self._logs, messages)
 
 
 def as_before_the_upgrade(logs, inputs):
-    """Apply half of the input, and leave the child rows in the related topic and no track records.
-    A processor that was never given partitions stores child rows so."""
+    """Apply half of the input, and leave each deal under its own key, the child rows in the related
+    topic, and no track records. A processor that was never given partitions stores the rows so."""
     scorer, events = team.processor(horizon_days=1), []
     for waiting in inputs.values():
         events += (waiting.pop(0) for _ in range(len(waiting) // 2))
@@ -89,7 +98,9 @@ def as_before_the_upgrade(logs, inputs):
     for day, some in ((55, events), (58, [])):
         results = scorer.handle(some, START + timedelta(day), 999)
         results.state.related = [it for it in results.state.related if it[0] != CLOSED_DEAL]
-        write(logs, Replica(CLUSTER, scorer).messages(results.state))
+        deals, results.state.deals = deal_writes(results), DealWrites()
+        write(logs, [(TOPICS.deals.name, deals, PLACES)])
+        write(logs, Replica(CLUSTER, scorer).messages(results.state, START))
         scores.update(results.scores)
         for event in results.follow_ups:
             inputs[PLACES[event.id]].append(event)
@@ -100,6 +111,12 @@ def write(logs, messages):
     for topic, records, places in messages:
         for key, record in records:
             logs[topic, places[key]].append((key.encode(), record))
+
+
+def compact(log):
+    """As Kafka may at any moment, even ahead of a reader. Offsets stay as they are."""
+    last = {key: offset for offset, (key, _) in enumerate(log)}
+    log[:] = [it if last[it[0]] == at else (NUDGE.encode(), None) for at, it in enumerate(log)]
 
 
 @pytest.mark.parametrize("seed", range(16))
@@ -137,3 +154,52 @@ def test_whichever_instance_has_a_partition_the_scores_end_the_same(seed):
         bool(scores.get(id)) and id in ids_in(it) for id in deals for it in held
     )
     assert not any(it.processor.unmoved for it in instances)
+    (fresh := Instance(logs, random)).take_over(set(PARTITIONS), cut_short=False)
+    assert ids_in(fresh.processor.state) == set.union(*map(ids_in, held))
+
+
+def alone(*events):
+    """An instance that has every partition and has applied the events, and its topics."""
+    instance = Instance(logs := defaultdict(list), Random(0))
+    instance.take_over(set(PARTITIONS), cut_short=False)
+    instance.apply(events, day=60)
+    return instance, logs
+
+
+def live_blocks(logs):
+    latest = {key: it for at in CLUSTER.partitions(TOPICS.deals) for key, it in logs[at]}
+    return list(filter(None, latest.values()))
+
+
+def test_a_deleted_deals_values_are_in_no_block_after_half_a_day():
+    instance, logs = alone(team.deal("gone", Notes="private"), team.deal("kept", Notes="public"))
+    instance.apply([team.event("delete", "gone", 1)], day=60.1)
+    assert b"private" in b"".join(live_blocks(logs))
+    instance.apply([], day=60.5)
+    assert b"private" not in (stored := b"".join(live_blocks(logs)))
+    assert b"public" in stored
+    assert not instance.apply([], day=60.9).state
+
+
+def test_the_blocks_stay_within_a_few_times_the_size_of_the_deals(monkeypatch):
+    monkeypatch.setattr(deal_log, "_SPARE_RECORDS", 0)
+    instance, logs = alone(*(team.deal(f"D{n}") for n in range(400)))
+    first, random = sum(map(len, live_blocks(logs))), Random(0)
+    for turn in range(60):
+        edited = random.sample(range(100), random.choice([1, 90]))  # The rest are never edited.
+        instance.apply([team.event("patch", f"D{n}", turn, Discount=turn) for n in edited], day=60)
+        assert sum(map(len, live_blocks(logs))) < 3 * first
+    (fresh := Instance(logs, random)).take_over(set(PARTITIONS), cut_short=False)
+    assert contents(fresh.processor.state) == contents(instance.processor.state)
+
+
+def test_a_retired_deal_stays_retired_if_the_block_that_removed_it_is_missed():
+    instance, logs = alone(team.deal("D"))
+    early = list(logs[at := (TOPICS.deals.name, PLACES["D"])])
+    instance.apply([team.event("patch", "D", 1, Stage="Won")], day=60)
+    instance.apply([], day=70)
+    assert not ids_in(instance.processor.state)
+    logs[at] = early
+    (fresh := Instance(logs, Random(0))).take_over(set(PARTITIONS), cut_short=False)
+    assert not fresh.apply([], day=70).scores
+    assert not ids_in(fresh.processor.state)

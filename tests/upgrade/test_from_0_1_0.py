@@ -20,6 +20,7 @@ from oppscore.stream.dead_letters import unsettled
 from oppscore.stream.settings import StreamSettings
 from oppscore.stream.setup import Setup
 from oppscore.training.settings import QUICK
+from oppscore.transport import blocks
 from oppscore.transport.cluster import Cluster
 from oppscore.transport.state import load_state
 from tests.service.harness import drain
@@ -114,7 +115,7 @@ def test_its_state_topics_carry_on(folder, config, kafka_settings):
             assert_opens_whole(state, DEAL, id, record)
     for key, record in old["related"].items():
         assert_opens_whole(state, *json.loads(key), record)
-    assert {record[0] for record in stored} == {2}
+    assert {record[0] for record in stored} == {2, blocks.FORMAT}
     for secret in (PHONE, BODY):
         assert secret in str(old)
         assert not any(secret.encode() in record for record in stored)

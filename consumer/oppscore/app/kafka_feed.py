@@ -84,7 +84,7 @@ class KafkaFeed(Feed):
         state = self._copy.state
         shown = self.overview.details.tables
         for batch in batches:
-            for entity, stored in stored_records(batch, self._cluster.topics).items():
+            for entity, stored in stored_records(batch, self._cluster.topics):
                 if entity in shown:
                     rows = state.tables[entity].find(stored.ids)
                     yield from state.deals.ids_of(state.deals_using(entity, rows[rows >= 0]))

@@ -80,6 +80,12 @@ class Archive(_Database):
         query = "SELECT id, deal, record FROM records WHERE entity = ? AND id"
         return {id: (deal, record) for id, deal, record in self._select(query, ids, entity)}
 
+    def ids(self, entity: str) -> Iterator[list[str]]:
+        """Some at a time."""
+        rows = self._database.execute("SELECT id FROM records WHERE entity = ?", [entity])
+        while some := rows.fetchmany(10_000):
+            yield [id for (id,) in some]
+
     def take(self, entity: str, ids: Sequence[str]) -> dict[str, Filed]:
         found = self.get(entity, ids)
         self.put(entity, [(id, None, None) for id in found])

@@ -75,6 +75,15 @@ class Changelog:
         self.recall(entity, list(compress(ids, table.holds(table.find(ids)))), writes)
         return sorted(self._outdated[entity])
 
+    def drop_retired(self) -> None:
+        """End a restore with this. If Kafka compacts the deals topic while it is read, a deal's
+        last block may be seen and the later one that removed it missed."""
+        deals = self._state.deals
+        for ids in self._archive.ids(DEAL):
+            rows = deals.find([id for id in ids if id not in self._outdated[DEAL]])
+            self._of(DEAL)[rows := rows[deals.holds(rows) & ~deals.is_merged(rows)]] = 0
+            deals.drop(rows)
+
     def forget(self, owns: Owns) -> Indexes:
         """Let go of what is now another instance's, and return the deals' rows."""
         self._archive.remove_unless(owns)
@@ -110,10 +119,11 @@ class Changelog:
             writes.related += zip(repeat(entity), ids, packed.each())
         elif (merged := table.is_merged(rows)).any():
             writes.related += compress(zip(repeat(DEAL), ids, packed.each()), merged)
-            writes.deals.remove(list(compress(ids, merged)))
-            writes.deals.put(list(compress(ids, ~merged)), packed.take(np.flatnonzero(~merged)))
+            writes.deals.remove(rows[merged], list(compress(ids, merged)))
+            kept = np.flatnonzero(~merged)
+            writes.deals.put(rows[kept], list(compress(ids, ~merged)), packed.take(kept))
         else:
-            writes.deals.put(ids, packed)
+            writes.deals.put(rows, ids, packed)
         writes.retired += [
             (entity, ids[at], None, None) for at in np.flatnonzero(known["recalled"][rows])
         ]
@@ -136,7 +146,7 @@ class Changelog:
         self._archive.put(entity, filed)
         writes.retired += [(entity, *it) for it in filed]
         if entity == DEAL:
-            writes.deals.remove(ids)
+            writes.deals.remove(rows, ids)
         else:
             writes.related += [(entity, id, None) for id in ids]
         table.drop(rows)

@@ -14,8 +14,7 @@ from oppscore.transport.checkpoints import (
 )
 from oppscore.transport.client import Offsets
 from oppscore.transport.cluster import Cluster
-from oppscore.transport.state import NUDGE
-from oppscore.transport.topics import Topic
+from oppscore.transport.topics import NUDGE, Topic
 
 RELOAD = "publish a fresh export with `oppscore produce`"
 

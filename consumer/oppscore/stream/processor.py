@@ -30,7 +30,7 @@ from oppscore.stream.outbox import Outbox
 from oppscore.stream.placement import Placement
 from oppscore.stream.publisher import Publisher
 from oppscore.stream.rescores import Rescores
-from oppscore.stream.results import Results
+from oppscore.stream.results import Results, Writes
 from oppscore.stream.waiting import SWEEP, UNSURE, Waiting
 from oppscore.stream.writebacks import Writebacks
 from oppscore.transport.partitioner import Partitioner
@@ -151,6 +151,7 @@ class Processor:
     def catch_up(self, most: int, now: datetime) -> Iterator[Results]:
         """End each restore with this. It brings up to date what an earlier version or config left
         on this instance's partitions, a lot at a time. Commit each before taking the next."""
+        self._changelog.drop_retired()
         moves = self._placement.move(self._owns, most, self._horizon(now))
         for writes in chain(moves, self._closed_deals.catch_up(self._owns, most)):
             yield Results(state=writes)
@@ -189,6 +190,10 @@ class Processor:
         if self.state.has_garbage:
             self.state.collect()
         return results
+
+    def store_again(self, deals: Indexes, writes: Writes) -> None:
+        self._changelog.touch(DEAL, deals)
+        self._changelog.save(DEAL, deals, self.state.deals.ids_of(deals), writes)
 
     def _horizon(self, now: datetime) -> float:
         return self._outbox.horizon(day_of(now))

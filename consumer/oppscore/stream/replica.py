@@ -5,8 +5,12 @@ from datetime import datetime
 
 import numpy as np
 
+from oppscore.crm.records import Stored
+from oppscore.crm.schema import DEAL
+from oppscore.stream.deal_log import DealLog
 from oppscore.stream.processor import Processor
 from oppscore.stream.results import Writes
+from oppscore.transport import blocks
 from oppscore.transport.client import Keyed, Offsets, Partition, RecordBatch
 from oppscore.transport.cluster import Cluster
 from oppscore.transport.state import related_key, retired_key, stored_records
@@ -26,6 +30,7 @@ class Replica:
         self._processor, self._topics = processor, cluster.topics
         self._places = cluster.partitioner(cluster.topics.changes)
         self._owned: Collection[int] = ()
+        self._log = DealLog(processor.state.deals, self._places)
         # Memory holds everything before these offsets.
         self.positions: Offsets = dict.fromkeys(cluster.partitions(cluster.topics.related), 0)
 
@@ -40,6 +45,7 @@ class Replica:
         kept = {at: n for at, n in self.positions.items() if at[0] not in own or at[1] in numbers}
         self.positions = {(topic, number): 0 for topic in own for number in numbers} | kept
         self._owned = numbers
+        self._log.keep(numbers)
 
     def followed(self) -> Offsets:
         """The partitions that other instances write."""
@@ -47,23 +53,44 @@ class Replica:
 
     def load(self, batch: RecordBatch, now: datetime | None = None) -> None:
         """With `now`, the batch has just been written. Without, it is being restored."""
-        copies = batch.topic == self._topics.children.name
-        for entity, stored in stored_records(batch, self._topics).items():
-            keys = (stored.deals if copies else stored.ids)[:_PLACES_CHECKED]
-            if any(self._places[key or ""] != batch.partition for key in keys):
-                raise repartitioned(f"Partitions were added to {batch.topic}")
-            if copies:
-                self._processor.restore_children(entity, stored, now)
-            elif batch.topic == self._topics.outcomes.name:
-                self._processor.restore_retired(entity, stored)
-            else:
-                self._processor.restore(entity, stored, now)
+        if batch.topic == self._topics.deals.name:
+            for lot in blocks.unpack(batch):
+                self._restore(batch, DEAL, lot.stored, now)
+                self._log.restore(lot, batch.partition)
+        else:
+            for entity, stored in stored_records(batch, self._topics):
+                self._restore(batch, entity, stored, now)
 
-    def messages(self, writes: Writes) -> Iterator[tuple[str, Iterable[Keyed], Mapping[str, int]]]:
-        """For each topic that has any: its name, its messages, and the partition of each key."""
+    def _restore(
+        self, batch: RecordBatch, entity: str, stored: Stored, now: datetime | None
+    ) -> None:
+        copies = batch.topic == self._topics.children.name
+        keys = (stored.deals if copies else stored.ids)[:_PLACES_CHECKED]
+        if any(self._places[key or ""] != batch.partition for key in keys):
+            raise repartitioned(f"Partitions were added to {batch.topic}")
+        if copies:
+            self._processor.restore_children(entity, stored, now)
+        elif batch.topic == self._topics.outcomes.name:
+            self._processor.restore_retired(entity, stored)
+        else:
+            self._processor.restore(entity, stored, now)
+
+    def compact(self, writes: Writes, now: datetime, most: int) -> None:
+        """Free old blocks of deals: up to `most` records, and enough more to outrun the writes.
+
+        Those that are only old wait for a rescore to end, since it replaces most of their records.
+        """
+        most, by_age = most + 2 * len(writes.deals), not self._processor.waiting
+        if len(rows := self._log.expire(now, most, writes, by_age=by_age)):
+            self._processor.store_again(rows, writes)
+
+    def messages(
+        self, writes: Writes, now: datetime
+    ) -> Iterator[tuple[str, Iterable[Keyed], Mapping[str, int]]]:
+        """A topic's name, some messages for it, and the partition of each key."""
         topics, places = self._topics, self._places
-        if writes.deals:
-            yield topics.deals.name, writes.deals, places.by_key(writes.deals.ids)
+        for key, value, partition in self._log.messages(writes, now):
+            yield topics.deals.name, [(key, value)], {key: partition}
         related = [(related_key(entity, id), id, it) for entity, id, it in writes.related]
         retired = [(retired_key(e, id, deal), id, it) for e, id, deal, it in writes.retired]
         pairs = zip(retired, writes.retired, strict=True)

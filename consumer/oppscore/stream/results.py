@@ -1,38 +1,32 @@
 """What the processor makes of one batch."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import chain, repeat
 
-from oppscore.crm.arrays import Packed
+from oppscore.crm.arrays import Indexes, Packed
 from oppscore.crm.events import Event
 
 Messages = list[tuple[str, bytes | None]]  # Deals' ids, and a value for each; None removes it.
 
 
 class DealWrites:
-    """A batch's records take megabytes. Making each one's bytes only as it is sent keeps them in
-    the CPU's cache."""
+    """Deals' records in the order of writing, some at a time. An empty one removes its deal."""
 
     def __init__(self) -> None:
         self.ids: list[str] = []
-        self._parts: list[Packed | int] = []  # Records, or a number of tombstones.
+        self.rows: list[Indexes] = []
+        self.records: list[Packed] = []
 
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __iter__(self) -> Iterator[tuple[str, bytes | None]]:
-        parts = (repeat(None, it) if isinstance(it, int) else it.each() for it in self._parts)
-        return zip(self.ids, chain.from_iterable(parts), strict=True)
-
-    def put(self, ids: list[str], records: Packed) -> None:
+    def put(self, rows: Indexes, ids: list[str], records: Packed) -> None:
         self.ids += ids
-        self._parts.append(records)
+        self.rows.append(rows)
+        self.records.append(records)
 
-    def remove(self, ids: list[str]) -> None:
-        self.ids += ids
-        self._parts.append(len(ids))
+    def remove(self, rows: Indexes, ids: list[str]) -> None:
+        self.put(rows, ids, Packed.of_bytes([b""] * len(ids)))
 
 
 @dataclass
@@ -43,9 +37,10 @@ class Writes:
     related: list[tuple[str, str, bytes | None]] = field(default_factory=list)  # Entity and id.
     # Entity, id, and for a child row its deal, whose partition gets a copy.
     retired: list[tuple[str, str, str | None, bytes | None]] = field(default_factory=list)
+    freed_blocks: dict[str, int] = field(default_factory=dict)  # Keys, and their partitions.
 
     def __bool__(self) -> bool:
-        return bool(self.deals or self.related or self.retired)
+        return bool(self.deals or self.related or self.retired or self.freed_blocks)
 
 
 @dataclass

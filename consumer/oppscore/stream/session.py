@@ -18,8 +18,7 @@ from oppscore.stream.setup import Setup
 from oppscore.transport.checkpoints import Manifest, position_records
 from oppscore.transport.client import Assignment, Keyed, Offsets, OutageError, Writer
 from oppscore.transport.cluster import Cluster, behind
-from oppscore.transport.state import NUDGE
-from oppscore.transport.topics import Topic
+from oppscore.transport.topics import NUDGE, Topic
 
 log = logging.getLogger(__name__)
 
@@ -94,6 +93,9 @@ class Session:
             with suppress(OutageError):
                 self._commit(self._assignment, Routed(), Results())
 
+    def _now(self) -> datetime:
+        return self._setup.as_of or datetime.now(UTC)
+
     def _ask_group(self) -> Assignment | None:
         if self._assignment and time.monotonic() - self._group_asked < _IDLE_SECONDS:
             return self._assignment
@@ -136,7 +138,7 @@ class Session:
         self._committed = {at: committed.get(at, _NO_OFFSET) for at in assignment.partitions}
         self._checkpointed = checkpoint.offsets
         self._reader.assign({at: places[at] for at in self._committed} | self._replica.followed())
-        unmoved, now = self.processor.unmoved, self._setup.as_of or datetime.now(UTC)
+        unmoved, now = self.processor.unmoved, self._now()
         for results in self.processor.catch_up(self._setup.stream.background_batch, now):
             self._commit(assignment, Routed(), results)
             yield False
@@ -174,6 +176,7 @@ class Session:
         backlog = self._setup.stream.background_batch
         results = self.processor.handle(routed.events, as_of or now, backlog, time.monotonic())
         self._router.route_results(routed, results)
+        self._replica.compact(results.state, as_of or now, backlog)
 
         self._commit(assignment, routed, results)
         self._metrics.count(inputs, routed, results, self._router.intake.dropped)
@@ -225,7 +228,7 @@ class Session:
             if records:
                 homes = self._cluster.partitioner(topic).by_key([key for key, _ in records])
                 writer.send(topic.name, records, homes)
-        for messages in self._replica.messages(results.state):
+        for messages in self._replica.messages(results.state, self._now()):
             writer.send(*messages)
 
     def _nudge(self, writer: Writer, assignment: Assignment) -> None:

@@ -38,6 +38,8 @@ class Packed(NamedTuple):
 
     @classmethod
     def join(cls, parts: Sequence["Packed"]) -> Self:
+        if len(parts) == 1:
+            return cls(*parts[0])
         data = np.concatenate([part.data for part in parts])
         return cls(data, bounds_of(np.concatenate([part.sizes for part in parts])))
 

@@ -1,4 +1,4 @@
-"""Records as the compacted state topics hold them: deals by id, the rest by entity and id.
+"""Records as the compacted state topics hold them: deals in blocks, the rest by entity and id.
 
 The key of a child row that names a deal has that deal too.
 """
@@ -19,13 +19,11 @@ from oppscore.crm.arrays import Packed
 from oppscore.crm.records import Stored
 from oppscore.crm.schema import DEAL, Schema
 from oppscore.crm.state import State
+from oppscore.transport import blocks
 from oppscore.transport.checkpoints import lost_state, read_checkpoint
 from oppscore.transport.client import Offsets, Partition, RecordBatch
 from oppscore.transport.cluster import MAX_POLL, Cluster
-from oppscore.transport.topics import Topics
-
-# The key of no record. Its tombstone gives a quiet partition a reason to be compacted.
-NUDGE = '["",""]'
+from oppscore.transport.topics import NUDGE, Topics
 
 
 def related_key(entity: str, id: str) -> str:
@@ -38,18 +36,18 @@ def retired_key(entity: str, id: str, deal: str | None) -> str:
     return id if entity == DEAL and not id.startswith('["') else related_key(entity, id)
 
 
-def stored_records(batch: RecordBatch, topics: Topics) -> dict[str, Stored]:
-    """By entity."""
+def stored_records(batch: RecordBatch, topics: Topics) -> Iterator[tuple[str, Stored]]:
+    """Each entity, with some of its records."""
+    if batch.topic == topics.deals.name:
+        yield from ((DEAL, lot.stored) for lot in blocks.unpack(batch))
+        return
     keys: list[str] = list(map(bytes.decode, batch.keys()))  # type: ignore[arg-type]  # Compacted.
-    if batch.topic == topics.deals.name and NUDGE not in keys:
-        return {DEAL: Stored(keys, [None] * len(keys), batch.values)}
     found: dict[str, list[Any]] = defaultdict(list)
     for key, record in zip(keys, batch.values, strict=True):
-        is_list = batch.topic != topics.deals.name and key.startswith('["')
-        entity, id, *deal = orjson.loads(key) if is_list else (DEAL, key)
+        entity, id, *deal = orjson.loads(key) if key.startswith('["') else (DEAL, key)
         if key != NUDGE:
             found[entity].append((id, deal[0] if deal else None, record))
-    return {entity: Stored(*zip(*rows, strict=True)) for entity, rows in found.items()}
+    yield from ((entity, Stored(*zip(*rows, strict=True))) for entity, rows in found.items())
 
 
 class StateCopy:
@@ -74,7 +72,7 @@ class StateCopy:
     def take(self, batches: Iterable[RecordBatch]) -> None:
         schema, due = self.state.schema, defaultdict[str, dict[str, None]](dict)
         for batch in batches:
-            for entity, (ids, _, stored) in stored_records(batch, self._topics).items():
+            for entity, (ids, _, stored) in stored_records(batch, self._topics):
                 if entity not in schema.tables:
                     continue
                 aside = self._aside[entity]

@@ -9,6 +9,9 @@ from oppscore.crm.records import MAX_RECORD_BYTES
 from oppscore.transport.client import MAX_WRITE_BYTES
 from oppscore.transport.settings import HISTORY_DAYS
 
+# The key of no record. Its tombstone gives a quiet partition a reason to be compacted.
+NUDGE = '["",""]'
+
 _MINUTE, _DAY = 60_000, 86_400_000
 # The longest that an overwritten or deleted value waits for compaction, once its segment is closed.
 # Only a later write closes a segment.
