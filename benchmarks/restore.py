@@ -19,17 +19,21 @@ from statistics import median
 
 from benchmarks.offline import COMMAND, ROOT, environment, release
 from benchmarks.workload import NOW, Workload, write_project
+from oppscore.crm.arrays import Packed
 from oppscore.crm.events import Event
 from oppscore.crm.schema import DEAL
+from oppscore.transport import blocks
 from oppscore.transport.cluster import MAX_POLL, Cluster
 from oppscore.transport.settings import KafkaSettings
 from tests.broker import Broker
+from tests.service.harness import stored_deals
 
 SAMPLES = 5_000
+YESTERDAY = NOW - timedelta(days=1)
 BIG_ACCOUNT = "A-0000000"  # It has a twentieth of the deals.
 
 
-def fill(cluster, start, deals, accounts):
+def fill(cluster, start, deals, accounts, *, in_blocks):
     """Have the scorer write some state, and copy its few deals to make many. Ids of accounts are
     all as long, so one can stand in for another in a record of any format."""
     related, samples = Workload(0, accounts).load(), Workload(SAMPLES, 1).load()[1:]
@@ -38,15 +42,23 @@ def fill(cluster, start, deals, accounts):
     for deal in samples:
         deal["fields"]["Account"] = BIG_ACCOUNT
     cluster.publish(Event(**row) for row in related + samples)
-    start("--until-idle", "--as-of", (NOW - timedelta(days=1)).isoformat()).communicate()
-    records = list(cluster.latest(cluster.topics.deals).values())
+    start("--until-idle", "--as-of", YESTERDAY.isoformat()).communicate()
+    records, topic = list(stored_deals(cluster).values()), cluster.topics.deals
     assert len(records) == SAMPLES
 
     def deal(number):
         account = b"A-%07d" % (number // 5 % accounts if number % 20 else 0)
         return f"O-{number}", records[number % SAMPLES].replace(BIG_ACCOUNT.encode(), account)
 
-    cluster.write(cluster.topics.deals, map(deal, range(deals)))
+    if not in_blocks:
+        cluster.write(topic, map(deal, range(deals)))
+        return
+    for first in range(0, deals, MAX_POLL):
+        ids, some = zip(*map(deal, range(first, min(first + MAX_POLL, deals))), strict=True)
+        when = int(YESTERDAY.timestamp())
+        found = list(blocks.pack(ids, Packed.of_bytes(some), cluster.partitioner(topic), when))
+        homes = {it.key: it.partition for it in found}
+        cluster.write(topic, [(it.key, it.value) for it in found], homes.get)
 
 
 class Scorer:
@@ -144,7 +156,7 @@ def main():
             kafka = KafkaSettings(bootstrap_servers=broker.address, prefix=name, client=client)
             start = starter(folder, kafka, ROOT if side == "now" else release())
             with Cluster(kafka.model_copy(update={"client": "confluent-kafka"})) as cluster:
-                fill(cluster, start, options.deals, options.accounts)
+                fill(cluster, start, options.deals, options.accounts, in_blocks=side == "now")
                 with scorer(start) as running:
                     measure(cluster, running, name, options.deals)
                 cluster.admin.delete(list(cluster.topics))

@@ -15,8 +15,9 @@ from oppscore.app.history import Published
 from oppscore.base import UserError
 from oppscore.cli.app import app
 from oppscore.config import load_config
-from oppscore.stream.history import RETENTION, Block
+from oppscore.stream.history import Block
 from oppscore.transport.cluster import Cluster
+from oppscore.transport.topics import RETENTION
 from tests import shop
 from tests.service import harness
 from tests.service.harness import deals, drain, eventually

@@ -11,6 +11,7 @@ import pytest
 from kafka import KafkaAdminClient
 
 from oppscore.base import UserError
+from oppscore.scoring.settings import WritebackSettings
 from oppscore.stream.session import Session
 from oppscore.stream.settings import StreamSettings
 from oppscore.stream.waiting import Waiting
@@ -115,6 +116,24 @@ def test_a_promotion_rescores_and_a_broken_bundle_leaves_the_model(
         cluster.publish([shop.event("upsert", "later", Stage="Open")])
         eventually(lambda: service.metrics.totals["events"] == 11)
     assert models() == {shop.model().id}
+
+
+def test_a_batch_is_freed_without_the_garbage_collector(cluster, setup):
+    """`consume` runs it seldom, so a cycle would hold hundreds of batches."""
+    cluster.publish(deals(40))
+    with running(replace(setup, writeback=WritebackSettings(enabled=True))) as service:
+        eventually(lambda: service.metrics.totals["events"] == 40)
+        gc.collect()
+        gc.set_debug(gc.DEBUG_SAVEALL)
+        try:
+            cluster.publish(shop.event("patch", it.id, 1, Demo=True) for it in deals(40))
+            eventually(lambda: service.metrics.totals["events"] == 80)
+            gc.collect()
+            homes = {getattr(it, "__module__", None) or "" for it in gc.garbage}
+        finally:
+            gc.set_debug(0)
+            gc.garbage.clear()
+    assert not [home for home in homes if home.startswith("oppscore")]
 
 
 def test_closed_deals_leave_memory_and_stay_available_for_training(cluster, setup):

@@ -21,9 +21,10 @@ from oppscore.crm.durable import replace_file
 from oppscore.crm.schema import DEAL
 from oppscore.crm.snapshots import Snapshots
 from oppscore.jobs.score_files import ID, SCHEMA, SEQUENCE, ScoreFiles
-from oppscore.stream.history import RETENTION, Block, erasure
+from oppscore.stream.history import Block, erasure
 from oppscore.transport.client import Message, Offsets
 from oppscore.transport.cluster import Cluster
+from oppscore.transport.topics import RETENTION
 
 ROWS_AT_ONCE = 50_000
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oppscore.crm.arrays import Indexes, Packed, distinct, grow
+from oppscore.crm.arrays import Indexes, Packed, grow
 from oppscore.crm.table import Table
 from oppscore.crm.values import DAY
 from oppscore.stream.results import Writes
@@ -33,17 +33,13 @@ class _Block(NamedTuple):
     number: int
     time: int
     partition: int
-    rows: Indexes
-
-    @property
-    def weight(self) -> int:
-        return len(self.rows) + _BLOCK_WEIGHT
+    weight: int
 
 
 class DealLog:
     def __init__(self, deals: Table, partitioner: Partitioner) -> None:
         self._deals, self._partitioner = deals, partitioner
-        self._blocks = OrderedDict[str, _Block]()  # By key, and for each partition oldest first.
+        self._blocks = OrderedDict[str, _Block]()  # By key, in order of number.
         self._numbers, self._weight = count(1), 0
         self._newest = np.zeros(0, np.int64)  # By row: the number of the block that has its record.
 
@@ -63,16 +59,21 @@ class DealLog:
     def expire(self, now: datetime, most: int, writes: Writes, *, by_age: bool) -> Indexes:
         """Free the blocks that are due, up to about `most` records. Returns the rows of the deals
         that must be stored again with these writes."""
-        kept, period = [np.zeros(0, np.int64)], _period(now)
+        period, last = _period(now), 0
+        is_long = self._weight > 2 * len(self._deals) + _SPARE_RECORDS
         while self._blocks and most > 0:
             key, block = next(iter(self._blocks.items()))
-            is_long = self._weight > 2 * len(self._deals) + _SPARE_RECORDS
             if not (is_long or (by_age and block.time != period)):
                 break
             self._remove(key)
-            writes.freed_blocks[key], most = block.partition, most - block.weight
-            kept.append(block.rows[self._homes[block.rows] == block.number])
-        rows = distinct(np.concatenate(kept))
+            writes.freed_blocks[key], most, last = (
+                block.partition,
+                most - block.weight,
+                block.number,
+            )
+        if not last:
+            return np.zeros(0, np.int64)
+        self._homes[rows := np.flatnonzero((self._homes > 0) & (self._homes <= last))] = 0
         return rows[self._deals.holds(rows) & ~self._deals.is_merged(rows)]
 
     def messages(self, writes: Writes, now: datetime) -> Iterator[Addressed]:
@@ -92,7 +93,8 @@ class DealLog:
         return self._newest
 
     def _add(self, key: str, partition: int, rows: Indexes) -> None:
-        block = _Block(next(self._numbers), blocks.time_of(key), partition, rows.astype(np.int32))
+        weight = len(rows) + _BLOCK_WEIGHT
+        block = _Block(next(self._numbers), blocks.time_of(key), partition, weight)
         self._blocks[key], self._homes[rows] = block, block.number
         self._weight += block.weight
 

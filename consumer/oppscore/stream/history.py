@@ -4,10 +4,9 @@ A message for each score would cost more than scoring does. A block is a version
 frame of JSON lines: a header, and then each score exactly as it was published.
 """
 
-import logging
 import time
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 from itertools import compress
 from typing import Any, NamedTuple
@@ -18,17 +17,13 @@ import orjson
 
 from oppscore.base import UserError
 from oppscore.crm.categorical import Categorical
-from oppscore.crm.values import DAY
 from oppscore.stream.processor import Processor
 from oppscore.stream.results import Messages
 from oppscore.stream.setup import Setup
 from oppscore.transport.client import Keyed
 from oppscore.transport.cluster import Cluster
 
-log = logging.getLogger(__name__)
-
 FORMAT = 1
-RETENTION = "retention.ms"
 _SCORES = 1000  # In a block. So few are compressed while they are in the CPU's cache.
 
 
@@ -92,36 +87,26 @@ class Recorder:
         sequence = max(time.time_ns(), self._sequence)
         self._sequence = sequence + size
 
-        def packed(start: int, end: int) -> Iterator[Keyed]:
+        def dump(start: int, end: int) -> bytes:
             own, places = slice(start, end), np.arange(end - start)
             about = sequence + start, places, stages.values, stages.codes[own], sellers[own]
-            block = Block(*about, [], b"\n".join(lines[own])).dump()
-            if len(block) <= max_bytes or end - start == 1:
-                yield _new_key(), block
-            else:
-                yield from packed(start, middle := (start + end) // 2)
-                yield from packed(middle, end)
+            return Block(*about, [], b"\n".join(lines[own])).dump()
 
-        return [it for at in range(0, size, _SCORES) for it in packed(at, min(at + _SCORES, size))]
+        spans = ((start, min(start + _SCORES, size)) for start in range(0, size, _SCORES))
+        return [(_new_key(), it) for span in spans for it in _fitting(dump, *span, max_bytes)]
+
+
+def _fitting(dump: Callable[[int, int], bytes], start: int, end: int, most: int) -> list[bytes]:
+    """Halve a span of scores until each part fits the topic. A nested function that called itself
+    would be a cycle, and would hold every batch's scores until the next garbage collection."""
+    if len(block := dump(start, end)) <= most or end - start == 1:
+        return [block]
+    middle = (start + end) // 2
+    return _fitting(dump, start, middle, most) + _fitting(dump, middle, end, most)
 
 
 def erasure(ids: list[str]) -> Keyed:
     return _new_key(), Block(time.time_ns(), [], [], [], [], ids, b"").dump()
-
-
-def apply_retention(cluster: Cluster, days: int) -> None:
-    """Make the topic follow the setting. The scorer can work without this."""
-    name, wanted = cluster.topics.history.name, days * DAY * 1000
-    try:
-        if days and int(cluster.admin.options(name, RETENTION)[0]) != wanted:
-            cluster.admin.alter(name, RETENTION, wanted)
-            log.info("Scores are kept in %s for %d days.", name, days)
-    except UserError as error:
-        log.warning(
-            "%s Scores are not kept for stream.history_days until you run: kafka-configs.sh "
-            "--bootstrap-server %s --alter --topic %s --add-config %s=%d",
-            *(error, cluster.settings.bootstrap_servers, name, RETENTION, wanted),
-        )
 
 
 def _new_key() -> str:

@@ -9,7 +9,6 @@ from contextlib import closing, contextmanager
 
 from oppscore.stream.admission import admit, verify
 from oppscore.stream.endpoints import serving
-from oppscore.stream.history import apply_retention
 from oppscore.stream.metrics import Metrics
 from oppscore.stream.monitor import Monitor
 from oppscore.stream.processor import Processor
@@ -89,7 +88,8 @@ class Service:
         with Cluster(setup.kafka) as cluster:
             cluster.prepare(*setup.topics)
             cluster.limit_compaction_lag(*setup.topics)
-            apply_retention(cluster, setup.stream.history_days)
+            if setup.stream.history_days:
+                cluster.keep_history(setup.stream.history_days)
             if manifest := self._manifest:
                 verify(cluster, manifest, setup.source_topics)
             else:

@@ -1,6 +1,7 @@
 """The way in to Kafka: oppscore's topics on one cluster, through the client that is configured."""
 
 import logging
+import operator
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, closing
@@ -10,6 +11,7 @@ from typing import Self
 
 from oppscore.base import UserError
 from oppscore.crm.events import MAX_MESSAGE_BYTES, Event
+from oppscore.crm.values import DAY
 from oppscore.transport.admin import Admin
 from oppscore.transport.client import (
     Keyed,
@@ -26,7 +28,7 @@ from oppscore.transport.client import (
 from oppscore.transport.partitioner import Partitioner
 from oppscore.transport.refusals import NEEDS_TRANSACTIONS
 from oppscore.transport.settings import KafkaSettings
-from oppscore.transport.topics import Topic, TopicDescription, Topics
+from oppscore.transport.topics import RETENTION, Topic, TopicDescription, Topics
 
 log = logging.getLogger(__name__)
 
@@ -80,23 +82,30 @@ class Cluster:
             topic.check(self.descriptions[name], self.descriptions[changes.name])
 
     def limit_compaction_lag(self, *topics: Topic) -> None:
-        """Shorten the lag of prepared topics that would keep a deleted record for too long.
-
-        The scorer can work without this, so a refusal is only a warning.
-        """
+        """Shorten the lag of prepared topics that would keep a deleted record for too long."""
         option = "max.compaction.lag.ms"
         for topic in (topic for topic in topics if option in topic.options):
             limit = int(topic.options[option])
-            try:
-                if int(self.admin.options(topic.name, option)[0]) > limit:
-                    self.admin.alter(topic.name, option, limit)
-                    log.info("Set %s=%d on %s.", option, limit, topic.name)
-            except UserError as error:
-                log.warning(
-                    "%s Deleted records may stay in it until you run: kafka-configs.sh "
-                    "--bootstrap-server %s --alter --topic %s --add-config %s=%d",
-                    *(error, self.settings.bootstrap_servers, topic.name, option, limit),
-                )
+            self._adjust(topic, option, limit, operator.le, "Deleted records may stay in it")
+
+    def keep_history(self, days: int) -> None:
+        risk = "Scores are not kept for stream.history_days"
+        self._adjust(self.topics.history, RETENTION, days * DAY * 1000, operator.eq, risk)
+
+    def _adjust(
+        self, topic: Topic, option: str, wanted: int, will_do: Callable[[int, int], bool], risk: str
+    ) -> None:
+        """The scorer can work without this, so a refusal is only a warning."""
+        try:
+            if not will_do(int(self.admin.options(topic.name, option)[0]), wanted):
+                self.admin.alter(topic.name, option, wanted)
+                log.info("Set %s=%d on %s.", option, wanted, topic.name)
+        except UserError as error:
+            log.warning(
+                "%s %s until you run: kafka-configs.sh --bootstrap-server %s --alter --topic %s "
+                "--add-config %s=%d",
+                *(error, risk, self.settings.bootstrap_servers, topic.name, option, wanted),
+            )
 
     def description(self, topic: Topic) -> TopicDescription:
         if topic.name not in self.descriptions:

@@ -11,6 +11,7 @@ from oppscore.transport.settings import HISTORY_DAYS
 
 # The key of no record. Its tombstone gives a quiet partition a reason to be compacted.
 NUDGE = '["",""]'
+RETENTION = "retention.ms"
 
 _MINUTE, _DAY = 60_000, 86_400_000
 # The longest that an overwritten or deleted value waits for compaction, once its segment is closed.
@@ -28,7 +29,7 @@ _COMPACTED: dict[str, str | int] = {
 # Kafka removes whole segments, and compaction joins small ones, so their size bounds the overstay.
 _HISTORY: dict[str, str | int] = {
     "cleanup.policy": "compact,delete",
-    "retention.ms": HISTORY_DAYS * _DAY,
+    RETENTION: HISTORY_DAYS * _DAY,
     "segment.bytes": 2 * MAX_WRITE_BYTES,
     "max.compaction.lag.ms": MAX_COMPACTION_LAG_MS,
 }
@@ -99,7 +100,7 @@ class Topics:
         self.writeback = Topic(f"{prefix}.writeback", _COMPACTED)
         self.dead_letters = Topic(
             f"{prefix}.dead-letters",
-            {"cleanup.policy": "compact,delete", "retention.ms": 30 * _DAY},
+            {"cleanup.policy": "compact,delete", RETENTION: 30 * _DAY},
         )
         self.checkpoints = Topic(
             f"{prefix}.checkpoints", _COMPACTED, "the scorer could not tell when changes are lost"
