@@ -190,7 +190,7 @@ class FakeHubSpot(Fake):
         self._require("writing")
         inputs, org = request.json["inputs"], self.org
         _at_most(len(inputs), 100)
-        numbers = {int(it["id"]) - FIRST_ID: it["properties"] for it in inputs}
+        numbers = {self._number(it["id"]): it["properties"] for it in inputs}
         for name in {n for it in numbers.values() for n in it} - self.records.objects[
             "deals"
         ].keys():
@@ -211,6 +211,10 @@ class FakeHubSpot(Fake):
         body = {"status": "COMPLETE", "results": results, "startedAt": now, "completedAt": now}
         errors = [error(0, "OBJECT_NOT_FOUND", "", context={key: [id]}).body for id in missing]
         return Reply(207, body | {"errors": errors, "numErrors": len(errors)}) if errors else body
+
+    def _number(self, deal):
+        record = self._record("deals", deal)
+        return record.number if record else int(deal) - FIRST_ID
 
     def _record(self, object, id):
         """A merged record's id gives its survivor."""

@@ -165,7 +165,18 @@ def test_what_refuses_every_write_is_not_looked_for_deal_by_deal(fake, adapter):
     fake.lacking = {"writing"}
     with pytest.raises(RefusedError, match=r"crm\.objects\.deals\.write"):
         adapter.write(scores)
-    assert len(fake.requests) == 2
+    assert len(fake.requests) == 4
+
+
+def test_a_merged_deals_score_is_not_written_to_its_survivor(fake, adapter):
+    adapter.create_field("win_score", "Win score", None)
+    loser, survivor, other, *_ = fake.org.live(DEAL)
+    assert not adapter.write({fake.id_of(survivor): {"win_score": 80}})
+    loser.into = survivor.number
+    fake.org.delete(loser)
+    refusals = adapter.write({fake.id_of(it): {"win_score": 10} for it in (loser, other)})
+    assert {id: it.kind for id, it in refusals.items()} == {fake.id_of(loser): "gone"}
+    assert [it.written["win_score"] for it in (survivor, other)] == ["80", "10"]
 
 
 def test_creating_the_properties_needs_a_scope_and_can_be_repeated(fake, init, adapter):

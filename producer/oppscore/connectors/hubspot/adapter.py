@@ -86,6 +86,12 @@ class HubSpot(Adapter):
         return self._reader.changes(cursors, sweep)
 
     def write(self, records: Mapping[str, Mapping[str, Any]]) -> dict[str, Refusal]:
+        """A merged deal's id leads to its survivor, whose own score must not be overwritten."""
+        gone = self._api.gone(list(records))
+        kept = {id: values for id, values in records.items() if id not in gone}
+        return dict.fromkeys(gone, _refusal("404")) | (self._update(kept) if kept else {})
+
+    def _update(self, records: Mapping[str, Mapping[str, Any]]) -> dict[str, Refusal]:
         inputs = [
             {"id": id, "properties": {n: "" if v is None else str(v) for n, v in values.items()}}
             for id, values in records.items()
@@ -102,7 +108,7 @@ class HubSpot(Adapter):
                 return dict.fromkeys(records, _refusal(error.code or str(error.status)))
             # One bad record can fail its whole batch, so halve that until it is found.
             items, half = list(records.items()), len(records) // 2
-            return self.write(dict(items[:half])) | self.write(dict(items[half:]))
+            return self._update(dict(items[:half])) | self._update(dict(items[half:]))
         unwritten = records.keys() - {record.id for record in answer.results}
         return {id: _refusal(_cause(id, answer.errors)) for id in unwritten}
 

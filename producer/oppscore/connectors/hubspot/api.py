@@ -103,6 +103,14 @@ class Api:
                 propertiesWithHistory=list(names),
             ).results
 
+    def gone(self, deals: Sequence[str]) -> set[str]:
+        """Those of up to 100 deals that are deleted, or answer under another's id."""
+        path, inputs = f"{objects_path(DEALS)}/batch/read", [{"id": id} for id in deals]
+        answer = self.post(Results[Record], path, inputs=inputs, properties=[ID])
+        if not all(error.not_found for error in answer.errors):
+            raise unexpected(f"{path} failed in part")
+        return set(deals) - {record.id for record in answer.results}
+
     def associates(self, object: str, ids: Sequence[str], to: str) -> dict[str, list[Associate]]:
         """A record that has none is among the errors, as "not found"."""
         path = f"/crm/associations/{VERSION}/{plural(object)}/{plural(to)}/batch/read"
