@@ -4,6 +4,7 @@ from datetime import date
 
 import numpy as np
 import orjson
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -89,3 +90,19 @@ def test_quiet_days_are_whole_numbers_as_the_schema_says():
     ids = pipeline.publish(dict.fromkeys("abc", b'{"status": "scored"}'))
     pipeline.describe(ids, {"touched": [9, 7, None]})
     assert orjson.dumps([pipeline.deal(id).quiet_days for id in ids]) == b"[0,2,null]"
+
+
+@pytest.mark.parametrize(
+    ("given", "shown"),
+    [
+        ([0.2, 0.9, 1, 80, 0], [0.2, 0.9, 1, 0.8, 0]),
+        ([20, 90, 1, 100, 0], [0.2, 0.9, 0.01, 1, 0]),
+        ([20, 90, 750, -5, None], [0.2, 0.9, None, None, None]),
+    ],
+)
+def test_one_odd_seller_probability_changes_no_other(given, shown):
+    pipeline, ids = Pipeline(0, 3), list("abcde")
+    pipeline.publish(dict.fromkeys(ids, b'{"status": "scored", "probability": 0.5}'))
+    for id, value in zip(ids, given, strict=True):
+        pipeline.describe([id], {"sellers": [value]})
+    assert [pipeline.deal(id).seller_probability for id in ids] == shown

@@ -13,6 +13,7 @@ from oppscore.app.figures import Figures, Results, Verdict
 from oppscore.app.history import Published, ScoreHistory
 from oppscore.app.past import Past
 from oppscore.app.scoring import Scoring
+from oppscore.app.sellers import as_shares, in_percent
 from oppscore.app.weekly_scores import WeeklyScores
 from oppscore.config import Config
 from oppscore.crm.arrays import Flags, Floats
@@ -106,7 +107,7 @@ class _Judgement:
             [lives.won[scores.deal], 0, scores.probability],
             scores.latest,
         )
-        seller = scores.seller / (100 if (scores.seller > 1).any() else 1)
+        seller = as_shares(scores.seller, in_percent(scores.seller))
         self._results = Results(scores.deal, scores.probability, seller, results)
         weeks = np.unique(scores.time, return_inverse=True)[1]
         shares = np.bincount(weeks, self._results.settled) / np.bincount(weeks)

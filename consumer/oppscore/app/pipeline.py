@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from oppscore.app import attention
 from oppscore.app.labels import Labels
 from oppscore.app.query import Focus, Query
+from oppscore.app.sellers import as_shares, in_percent
 from oppscore.crm.arrays import Flags, Floats, Indexes
 
 TEXTS = ("id", "name", "account", "owner", "stage", "grade")
@@ -77,7 +78,7 @@ class Pipeline:
         self._open, self._scores = np.zeros(0, bool), np.zeros(0, object)
         self._columns: dict[str, Any] = {name: np.zeros(0, np.int64) for name in TEXTS}
         self._columns |= {name: np.zeros(0) for name in NUMBERS}
-        self._sellers_scale = 1.0
+        self._in_percent = False
 
     def __contains__(self, id: str) -> bool:
         return id in self._slots
@@ -109,8 +110,8 @@ class Pipeline:
         for name, values in columns.items():
             held = self._labels[name].add(values) if name in TEXTS else np.array(values, float)
             self._columns[name][slots] = held
-        if "sellers" in columns and (self._columns["sellers"][slots] > 1).any():
-            self._sellers_scale = 100
+        if "sellers" in columns:
+            self._in_percent = in_percent(self._columns["sellers"][self._open])
 
     def select(self, query: Query) -> Chosen:
         columns, labels, chosen = self._columns, self._labels, self._open.copy()
@@ -201,7 +202,7 @@ class Pipeline:
         return np.maximum(self.today - self._values("touched", slots), 0)
 
     def _sellers(self, slots: Indexes) -> Floats:
-        return self._values("sellers", slots) / self._sellers_scale
+        return as_shares(self._values("sellers", slots), self._in_percent)
 
     def _find(self, ids: Sequence[str]) -> Indexes:
         return np.fromiter(map(self._slots.__getitem__, ids), np.int64, len(ids))
