@@ -13,7 +13,7 @@ from oppscore.app.past import Past
 from oppscore.crm.arrays import Floats, Indexes
 from oppscore.crm.categorical import Categorical, Indices
 from oppscore.crm.cells import time_at
-from oppscore.crm.notes import NOTE, UNITS
+from oppscore.crm.notes import UNITS
 from oppscore.crm.schema import DEAL
 from oppscore.crm.state import OPEN
 from oppscore.crm.values import DAY
@@ -23,10 +23,9 @@ from oppscore.features.measures import TRACK_RECORDS
 from oppscore.scoring.messages import Drafts, cause
 from oppscore.scoring.scorer import Scorer
 from oppscore.scoring.settings import ScoringSettings
-from oppscore.scoring.trend import follow_trends
+from oppscore.scoring.trend import trends_in_turn
 
 MAX_DAYS = 1100  # Of a deal's life, counted back from its end.
-_TIME = cause("time")
 
 
 def past_scores(
@@ -42,19 +41,18 @@ def past_scores(
 
     old, new = records.values[moves[1:] - 1], records.values[moves[1:]]
     edited = (old != new) & ((old == old) | (new == new))
-    names, causes = np.array(records.names), [cause("new")]
+    names, causes = np.array(records.names), [cause("new"), *[cause("time")] * len(edited)]
     telling = ~np.isin(names, [state.schema.deal.id or "", state.schema.deal.modified or ""])
-    kinds = edited.any(axis=1).tolist(), (np.diff(readings.today)[moves[1:] - 1] != 0).tolist()
-    tables = _tables_changed(scorer, drafts, moves[1:])
-    for move, (is_edit, is_new_day, table) in enumerate(zip(*kinds, tables, strict=True)):
-        if is_edit:
-            causes.append(cause("edit", fields=names[edited[move] & telling].tolist()))
-        else:
-            causes.append(_TIME if is_new_day else cause("related", table=table))
+    is_edit, is_new_day = edited.any(axis=1), np.diff(readings.today)[moves[1:] - 1] != 0
+    for move in np.flatnonzero(is_edit):
+        causes[1 + move] = cause("edit", fields=names[edited[move] & telling].tolist())
+    related = 1 + np.flatnonzero(~is_edit & ~is_new_day)
+    for move, table in zip(related, _tables_changed(scorer, drafts, moves[related]), strict=True):
+        causes[move] = cause("related", table=table)
 
     moved, units = readings.take(moves), np.where(units[moves] > 0, units[moves], np.nan)
     drafts.keep(moves)
-    trends = _trends(drafts.probabilities, moved.today, settings.trend_points)
+    trends = trends_in_turn(drafts.probabilities, moved.today, settings.trend_points)
     changes, shown = np.diff(units, prepend=np.nan) / UNITS, map(time_at, times[moves].tolist())
     return drafts.finish(trends, list(shown), changes, causes)[0]
 
@@ -130,9 +128,3 @@ def _comparable(values: Floats | Categorical) -> Floats | Indices:
     if isinstance(values, Categorical):
         return Categorical.of(values.values).codes[values.codes]
     return values
-
-
-def _trends(units: Indexes, days: Floats, least: float) -> Indexes:
-    note, settling = np.zeros(1, NOTE), np.zeros(1, bool)
-    each = zip(units[:, None], days.astype(int).tolist(), strict=True)
-    return np.concatenate([follow_trends(note, it, settling, day, least)[0] for it, day in each])

@@ -10,6 +10,7 @@ from oppscore.crm.schema import DEAL
 from oppscore.crm.state import State
 from oppscore.crm.values import casefold
 from oppscore.features.builder import Deals, FeatureBuilder, FeatureValues, fields_read
+from oppscore.features.encoder import Rows
 from oppscore.features.what_if import edited
 from oppscore.scoring.model import Model
 from oppscore.scoring.neighbours import Neighbours
@@ -46,13 +47,15 @@ class Adviser:
         }
         self._fields = fields_read(schema, self._moved.values())
 
-    def recommend(self, deal: Deals, found: FeatureValues) -> list[dict[str, Any]]:
-        """The single changes in the seller's hands that raise one deal's score most, best first."""
+    def recommend(self, deal: Deals, found: FeatureValues, row: Rows) -> list[dict[str, Any]]:
+        """The single changes in the seller's hands that raise one deal's score most, best first.
+        `row` is its features, encoded."""
         if not self._levers:
             return []
         model, columns, state = self._model, self._model.card.columns, self._state
-        row = model.encoder.encode(found, 1)
         options = list(self._options(deal, self._neighbours.nearest(row, self._context)))
+        if not options:
+            return []
         edits = [{columns[index].field: value} for index, value in options] + [{}]
         copies = np.zeros(len(edits), np.int64)
         versions = FeatureBuilder(state, edited(deal.take(copies), edits), self._fields)

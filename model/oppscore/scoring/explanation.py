@@ -29,7 +29,7 @@ def details(scorer: Scorer, deal: Deals, found: FeatureValues) -> dict[str, Any]
         "groups": sorted(groups, key=lambda group: -group.impact),
         "empty": list(dict.fromkeys(c.source for c in columns if c.source not in filled)),
         "base_rate": round(float(model.sample.won.mean()), 3),
-        "recommendations": scorer.adviser.recommend(deal, found)[:3],
+        "recommendations": scorer.adviser.recommend(deal, found, rows)[:3],
     }
 
 

@@ -34,10 +34,11 @@ class Neighbours:
             values[order],
             columns[order],
         )
-        ranks = np.full((count, sample.size), -1, np.int32)
+        ranks = np.full((count, sample.size), -1, np.int32)  # For numbers and categories.
         ranks[columns, self._owners] = np.arange(len(columns)) - self._bounds[columns]
         firsts = np.append(encoder.first_feature, encoder.width)
-        self._tables = is_number, firsts, self._bounds, self._owners, self._values, ranks
+        is_bag = np.array([column.kind in ("list", "text") for column in encoder.columns], bool)
+        self._tables = is_number, is_bag, firsts, self._bounds, self._owners, self._values, ranks
 
     def values(self, column: int, deals: Flags) -> _Values:
         """What some of the sample's deals hold in a column: numbers, or categories' codes."""
@@ -60,6 +61,7 @@ def _distances(
     own: _Values,
     columns: Indexes,
     is_number: Flags,
+    is_bag: Flags,
     firsts: Indexes,
     bounds: Indexes,
     owners: Indexes,
@@ -71,25 +73,30 @@ def _distances(
         has, count, value = np.zeros(firsts[column + 1] - firsts[column]), 0, np.float32(0)
         for entry, feature in enumerate(features):
             if firsts[column] <= feature < firsts[column + 1]:
-                has[feature - firsts[column]], count, value = 1, count + 1, own[entry]
+                code = feature - firsts[column]
+                has[code], count = 1, count + 1
+                value = own[entry] if is_number[column] else np.float32(code)
         start, end = bounds[column], bounds[column + 1]
-        if count and is_number[column]:
-            _add_rank_gaps(distances, ranks[column], values[start:end], value)
-        elif count:
+        if count and is_bag[column]:
             _add_differences(distances, owners[start:end], values[start:end], has, count)
+        elif count:  # Any gap between categories is a whole one.
+            step = 1 / max(end - start, 1) if is_number[column] else 1.0
+            _add_rank_gaps(distances, ranks[column], values[start:end], value, step)
     return distances
 
 
 @subroutine
-def _add_rank_gaps(distances: Floats, ranks: _Codes, values: _Values, own: np.float32) -> None:
+def _add_rank_gaps(
+    distances: Floats, ranks: _Codes, values: _Values, own: np.float32, step: float
+) -> None:
     """Count the values that lie between each and the deal's. A rank of -1 has no value."""
     low, high = np.searchsorted(values, own), np.searchsorted(values, own, side="right")
     # In floats, and with no branch, the loop runs on vectors.
-    first, last, share = float(low), high - 1.0, 1 / max(len(values), 1)
+    first, last = float(low), high - 1.0
     for deal in range(len(distances)):
         rank = float(ranks[deal])
-        gap = (first - rank) * (rank < first) + (rank - last) * (rank > last)
-        distances[deal] += gap * share if rank >= 0 else 1.0
+        gap = step * ((first - rank) * (rank < first) + (rank - last) * (rank > last))
+        distances[deal] += gap if (rank >= 0) & (gap < 1) else 1.0
 
 
 @subroutine

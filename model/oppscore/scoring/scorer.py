@@ -68,7 +68,8 @@ class Scorer:
     def _score_open(self, deals: Deals, drafts: Drafts, places: Indexes) -> None:
         model, builder = self.model, FeatureBuilder(self.state, deals, self.fields)
         features = drafts.features = builder.features(model.card.columns)
-        ranking = model.rank(model.encoder.encode(features, len(places)), self._settings.drivers)
+        rows = model.encoder.encode(features, len(places))
+        ranking = model.rank(rows, self._settings.drivers)
         lacks = [~builder.has(table) for table in self._tables]
         self.missing.update(dict(zip(self._tables, map(np.count_nonzero, lacks), strict=True)))
         flags = np.column_stack([*lacks, ~np.isnan(builder.records.summaries["gap_at"])])
@@ -79,7 +80,8 @@ class Scorer:
             self._writer.write_unknown_stage(drafts, places[own], stage)
         for deal, place in enumerate(places if self._settings.recommendations else ()):
             one = slice(deal, deal + 1)
-            advice = self.adviser.recommend(deals.take(one), [values[one] for values in features])
+            found, row = [values[one] for values in features], rows.take(np.array([deal]))
+            advice = self.adviser.recommend(deals.take(one), found, row)
             self._writer.write_advice(drafts, place, advice[: self._settings.recommendations])
 
     @cached_property

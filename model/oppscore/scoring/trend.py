@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from oppscore.crm.arrays import Flags, Indexes
+from oppscore.crm.arrays import Flags, Floats, Indexes
 from oppscore.crm.compiled import compiled
-from oppscore.crm.notes import TREND_SCORES, UNITS
+from oppscore.crm.notes import NOTE, TREND_SCORES, UNITS
 
 NEW, IMPROVING, STEADY, DECLINING = range(4)
 TREND_DAYS = 7
@@ -16,6 +16,21 @@ def current_trends(
 ) -> Indexes:
     """The trends that these probabilities would be published with. The notes stay as they are."""
     return follow_trends(notes.copy(), probabilities, np.zeros(len(notes), bool), today, least)[0]
+
+
+def trends_in_turn(probabilities: Indexes, days: Floats, least: float) -> Indexes:
+    """The trends of one deal's scores, oldest first."""
+    return _in_turn(np.zeros(1, NOTE), probabilities, days.astype(np.int64), float(least))
+
+
+@compiled
+def _in_turn(
+    note: NDArray[np.void], probabilities: Indexes, days: Indexes, least: float
+) -> Indexes:
+    trends, settling = np.empty(len(days), np.int64), np.zeros(1, np.bool_)
+    for at, day in enumerate(days):
+        trends[at] = follow_trends(note, probabilities[at : at + 1], settling, day, least)[0][0]
+    return trends
 
 
 @compiled
