@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from oppscore.app.history import Recomputed, why
+from oppscore.app.recomputed import Point
 from oppscore.app.scoring import Scoring
 from oppscore.config import Config
 from tests import shop
@@ -52,7 +53,7 @@ def test_each_move_has_the_streams_score_drivers_day_and_cause(streamed):
     assert history.recomputed
     found = [it.model_dump(mode="json", exclude_unset=True) for it in history.scores]
     assert list(map(essence, found)) == list(map(essence, streamed))
-    assert set(map(why, history.scores)) == {
+    assert {why(it.cause, it.status) for it in history.scores} == {
         "First score",
         "Time passed",
         "Discount changed",
@@ -61,6 +62,17 @@ def test_each_move_has_the_streams_score_drivers_day_and_cause(streamed):
         "line_item changed",
         "Stage changed",
     }
+
+
+@pytest.mark.parametrize(("id", "day"), [("D", 15.5), ("D", 45.5), ("E", 45.5)])
+def test_the_chart_has_the_historys_scores_and_its_features_explain_the_deal(id, day):
+    history = recomputed(day)
+    curve, scores = history.curve(id), history.of(id).scores
+    assert curve.points == [tuple(getattr(it, name) for name in Point._fields) for it in scores]
+    assert (curve.features is None) == (scores[-1].status == "won")
+    scoring = Scoring(CONFIG, shop.model(), shop.state_of(*EVENTS), print)
+    deal = scoring.stored(id, START + timedelta(days=day))
+    assert scoring.explain(deal, {}, curve.features) == scoring.explain(deal, {})
 
 
 def test_a_past_date_ends_the_history_there(streamed):

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Literal, Protocol
+from functools import cached_property
+from operator import attrgetter
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 import orjson
@@ -11,15 +13,16 @@ import pyarrow.compute as pc
 from pydantic import BaseModel, Field, PrivateAttr
 
 from oppscore.app.published import PublishedScores
-from oppscore.app.recomputed import open_then, past_scores
-from oppscore.app.scoring import Scoring
+from oppscore.app.recomputed import Life, Point, open_then
+from oppscore.app.scoring import Scoring, Selection
 from oppscore.config import Config
 from oppscore.crm.arrays import Floats
 from oppscore.crm.ids import long_salesforce_id
 from oppscore.crm.schema import DEAL
 from oppscore.crm.values import DAY, day_of
+from oppscore.features.builder import FeatureValues
 from oppscore.jobs.score_files import ID
-from oppscore.scoring.score import Score
+from oppscore.scoring.score import Cause, Score
 from oppscore.scoring.scorer import Scorer
 from oppscore.scoring.trend import TREND_DAYS
 
@@ -52,11 +55,21 @@ class DealHistory(BaseModel):
         return orjson.dumps(self.model_dump(exclude={"scores"}) | {"scores": scores})
 
 
+class Curve(NamedTuple):
+    """A history for a chart. With no drivers, it is quicker to recompute."""
+
+    points: list[Point]
+    notes: list[str]
+    recomputed: bool
+    features: FeatureValues | None = None  # The deal's now, if they were built on the way.
+
+
 class ScoreHistory(Protocol):
     recomputed: bool
 
-    def of(self, id: str, *, drivers: bool = True) -> DealHistory:
-        """Without `drivers`, the scores may lack them, and come sooner."""
+    def of(self, id: str) -> DealHistory: ...
+
+    def curve(self, id: str) -> Curve: ...
 
     def week_ago(self, ids: Sequence[str], now: datetime) -> Floats:
         """Each deal's probability at the end of the day a week ago, or NaN if it had none."""
@@ -70,11 +83,15 @@ class Published(PublishedScores):
         self._config = config
         self._week: tuple[float, pa.Table | None] = (-np.inf, None)
 
-    def of(self, id: str, *, drivers: bool = True) -> DealHistory:
+    def of(self, id: str) -> DealHistory:
         id = long_salesforce_id(id.strip()) if self._config.crm == "salesforce" else id.strip()
         is_off = not self._config.stream.history_days
         notes = ["New scores are not kept, since stream.history_days is 0."] * is_off
         return DealHistory.of(id, self.messages(id), notes, recomputed=False)
+
+    def curve(self, id: str) -> Curve:
+        history, parts = self.of(id), attrgetter(*Point._fields)
+        return Curve([Point(*parts(it)) for it in history.scores], history.notes, recomputed=False)
 
     def week_ago(self, ids: Sequence[str], now: datetime) -> Floats:
         end, (known, scores) = _week_ago(now), self._week
@@ -98,12 +115,21 @@ class Recomputed:
 
     def __init__(self, config: Config, scoring: Scoring, as_of: datetime | None = None) -> None:
         self._config, self._scoring, self._as_of = config, scoring, as_of
-        self._scorers: dict[bool, Scorer] = {}
 
-    def of(self, id: str, *, drivers: bool = True) -> DealHistory:
-        deal, scorer = self._scoring.stored(id, self._as_of), self._scorer(drivers)
+    def of(self, id: str) -> DealHistory:
+        deal = self._scoring.stored(id, self._as_of)
+        scores = self._life(deal).scores(self._config.scoring)
+        return DealHistory.of(deal.ids[0], scores, self._notes(deal), recomputed=True)
+
+    def curve(self, id: str) -> Curve:
+        life = self._life(deal := self._scoring.stored(id, self._as_of))
+        return Curve(life.points(self._config.scoring), self._notes(deal), True, life.features)
+
+    def _life(self, deal: Selection) -> Life:
+        return Life(self._scorer, self._scoring.past, deal.deals, deal.now)
+
+    def _notes(self, deal: Selection) -> list[str]:
         past, model = self._scoring.past, self._scoring.model
-        scores = past_scores(scorer, past, deal.deals, deal.now, self._config.scoring)
         notes = [
             f"These scores were never published. Model {model.id} recomputed them from the "
             "exports, and it may have learnt from what happened later."
@@ -114,30 +140,28 @@ class Recomputed:
             notes.append(
                 "There is no [[history]], so nothing before the deal's last edit is known."
             )
-        return DealHistory.of(deal.ids[0], scores, notes, recomputed=True)
+        return notes
 
     def week_ago(self, ids: Sequence[str], now: datetime) -> Floats:
         rows, found = self._scoring.state.deals.find(ids), np.full(len(ids), np.nan)
         held, past, then = np.flatnonzero(rows >= 0), self._scoring.past, _week_ago(now)
         # A row with no date cannot tell how its deal stood, and would seem not to have moved.
         held = held[~past.at(rows[held], then).hindsight]
-        places, deals = open_then(scorer := self._scorer(False), past, rows[held], then)
-        found[held[places]] = scorer.probabilities(deals)
+        places, deals = open_then(self._scorer, past, rows[held], then)
+        found[held[places]] = self._scorer.probabilities(deals)
         return found
 
-    def _scorer(self, drivers: bool) -> Scorer:
-        if drivers not in self._scorers:
-            fewer = {"recommendations": 0, "drivers": drivers * self._config.scoring.drivers}
-            settings = self._config.scoring.model_copy(update=fewer)
-            self._scorers[drivers] = Scorer(self._scoring.model, self._scoring.state, settings)
-        return self._scorers[drivers]
+    @cached_property
+    def _scorer(self) -> Scorer:
+        settings = self._config.scoring.model_copy(update={"recommendations": 0})
+        return Scorer(self._scoring.model, self._scoring.state, settings)
 
 
-def why(score: PastScore) -> str:
+def why(cause: Cause | None, status: str) -> str:
     """What set a score off, in words."""
-    match score.cause:
+    match cause:
         case None:
-            return "Deleted or merged" if score.status == "deleted" else ""
+            return "Deleted or merged" if status == "deleted" else ""
         case cause if cause.kind == "edit":
             return f"{', '.join(cause.fields) or 'The deal'} changed"
         case cause if cause.table == DEAL:

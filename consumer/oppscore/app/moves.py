@@ -5,7 +5,8 @@ from datetime import datetime
 from itertools import groupby
 from typing import NamedTuple
 
-from oppscore.app.history import PastScore, why
+from oppscore.app.history import why
+from oppscore.app.recomputed import Point
 from oppscore.crm.schema import DEAL, Schema
 from oppscore.features.labels import label_of, row_label
 
@@ -23,7 +24,7 @@ class Move(NamedTuple):
     is_drift: bool  # Nothing happened but that time passed.
 
 
-def moves_of(schema: Schema, scores: Sequence[PastScore]) -> list[Move]:
+def moves_of(schema: Schema, scores: Sequence[Point]) -> list[Move]:
     """Newest first. Days on which only time passed are one move, and the tiny ones are left out."""
     moves: list[Move] = []
     felt = (it for it in scores if _is_drift(it) or it.change is None or _is_felt(it.change))
@@ -37,7 +38,7 @@ def moves_of(schema: Schema, scores: Sequence[PastScore]) -> list[Move]:
     return moves[::-1]
 
 
-def _is_drift(score: PastScore) -> bool:
+def _is_drift(score: Point) -> bool:
     return score.change is not None and score.cause is not None and score.cause.kind == "time"
 
 
@@ -45,12 +46,12 @@ def _is_felt(change: float) -> bool:
     return abs(change) >= LEAST_MOVE
 
 
-def _why(schema: Schema, score: PastScore) -> str:
+def _why(schema: Schema, score: Point) -> str:
     """With the labels that people know, and without the field that every edit changes."""
     if not (cause := score.cause):
-        return why(score)
+        return why(None, score.status)
     fields, names = schema.deal.fields, (it for it in cause.fields if it != schema.deal.modified)
     labels = [label_of(DEAL, it, fields[it]) if it in fields else it for it in names]
     table = cause.table if cause.table in (None, DEAL) else row_label(cause.table or "")
     cause = cause.model_copy(update={"fields": labels, "table": table})
-    return why(score.model_copy(update={"cause": cause}))
+    return why(cause, score.status)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from oppscore.app.details import Details
 from oppscore.app.display_names import ROLES
-from oppscore.app.history import DealHistory, ScoreHistory
+from oppscore.app.history import Curve, DealHistory, ScoreHistory
 from oppscore.app.levers import Lever, levers
 from oppscore.app.pipeline import Deal, Pipeline, Totals
 from oppscore.app.query import Query
@@ -36,6 +36,7 @@ class DealView(NamedTuple):
     row: Deal | None  # Only an open deal has one.
     names: dict[str, str]  # By role.
     levers: list[Lever]
+    curve: Curve
 
 
 class Overview:
@@ -101,18 +102,18 @@ class Overview:
             chosen, state = self._stored(id), self.scoring.state
             rows, (id,) = chosen.deals.rows, chosen.ids
             names = {role: self.details.names.of(role, state, rows)[0] for role in ROLES}
-            explanation = self.scoring.explain(chosen, changes)
-            row = self._pipeline.deal(id)
-            return DealView(explanation, row, names, levers(self.scoring.model, state, rows))
+            curve, offered = self.score_history.curve(id), levers(self.scoring.model, state, rows)
+            explanation = self.scoring.explain(chosen, changes, curve.features)
+            return DealView(explanation, self._pipeline.deal(id), names, offered, curve)
 
-    def history(self, id: str, *, drivers: bool = True) -> DealHistory:
+    def history(self, id: str) -> DealHistory:
         """A deal that is gone still has the scores that were published."""
         if self.live:
             history = self.score_history.of(self.scoring.normalize(DEAL, id, {}).id)
             if history.scores:
                 return history
         with self.lock:
-            return self.score_history.of(self._stored(id).ids[0], drivers=drivers)
+            return self.score_history.of(self._stored(id).ids[0])
 
     def _recall(self, ids: Sequence[str]) -> None:
         if ids:

@@ -6,55 +6,90 @@ one reading to the next: the day, the deal, or the records that it uses.
 
 from datetime import datetime
 from math import inf
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from oppscore.app.past import Past
-from oppscore.crm.arrays import Floats, Indexes
+from oppscore.crm.arrays import Flags, Floats, Indexes
 from oppscore.crm.categorical import Categorical, Indices
 from oppscore.crm.cells import time_at
 from oppscore.crm.notes import UNITS
 from oppscore.crm.schema import DEAL
-from oppscore.crm.state import OPEN
+from oppscore.crm.state import GONE, INCOMPLETE, LOST, OPEN, WON
+from oppscore.crm.table import Records
 from oppscore.crm.values import DAY
 from oppscore.features.activity import ACTIVITIES, tables_of
-from oppscore.features.builder import Deals
+from oppscore.features.builder import Deals, FeatureValues
 from oppscore.features.measures import TRACK_RECORDS
-from oppscore.scoring.messages import Drafts, cause
+from oppscore.scoring import messages
+from oppscore.scoring.score import Cause
 from oppscore.scoring.scorer import Scorer
 from oppscore.scoring.settings import ScoringSettings
 from oppscore.scoring.trend import trends_in_turn
 
 MAX_DAYS = 1100  # Of a deal's life, counted back from its end.
+_NEW, _TIME = Cause(kind="new"), Cause(kind="time")
+_STATUSES = {OPEN: "scored", WON: "won", LOST: "lost", INCOMPLETE: "incomplete", GONE: "deleted"}
 
 
-def past_scores(
-    scorer: Scorer, past: Past, deal: Deals, now: datetime, settings: ScoringSettings
-) -> list[bytes]:
-    """A score for each move up to `now`, as JSON. `deal` is how it stands then."""
-    readings, times = _readings(scorer, past, deal, now.timestamp())
-    state, ids = scorer.state, scorer.state.deals.ids_of(deal.rows) * len(times)
-    records = state.deals.read(readings.rows, state.deals.fields.names, readings.before)
-    drafts, standing = scorer.score(readings, ids), state.standing(records)
-    units = drafts.probabilities
-    moves = np.flatnonzero(np.diff(units, prepend=-1) | np.diff(standing, prepend=-1))
+class Point(NamedTuple):
+    """What a chart needs of a score."""
 
-    old, new = records.values[moves[1:] - 1], records.values[moves[1:]]
-    edited = (old != new) & ((old == old) | (new == new))
-    names, causes = np.array(records.names), [cause("new"), *[cause("time")] * len(edited)]
-    telling = ~np.isin(names, [state.schema.deal.id or "", state.schema.deal.modified or ""])
-    is_edit, is_new_day = edited.any(axis=1), np.diff(readings.today)[moves[1:] - 1] != 0
-    for move in np.flatnonzero(is_edit):
-        causes[1 + move] = cause("edit", fields=names[edited[move] & telling].tolist())
-    related = 1 + np.flatnonzero(~is_edit & ~is_new_day)
-    for move, table in zip(related, _tables_changed(scorer, drafts, moves[related]), strict=True):
-        causes[move] = cause("related", table=table)
+    as_of: datetime
+    status: str
+    probability: float | None
+    score: int | None
+    grade: str | None
+    change: float | None
+    cause: Cause | None
 
-    moved, units = readings.take(moves), np.where(units[moves] > 0, units[moves], np.nan)
-    drafts.keep(moves)
-    trends = trends_in_turn(drafts.probabilities, moved.today, settings.trend_points)
-    changes, shown = np.diff(units, prepend=np.nan) / UNITS, map(time_at, times[moves].tolist())
-    return drafts.finish(trends, list(shown), changes, causes)[0]
+
+class Life:
+    """Each move of a deal's score up to `now`. `deal` is how it stands then."""
+
+    def __init__(self, scorer: Scorer, past: Past, deal: Deals, now: datetime) -> None:
+        self._scorer, state = scorer, scorer.state
+        readings, times = _readings(scorer, past, deal, now.timestamp())
+        records = state.deals.read(readings.rows, state.deals.fields.names, readings.before)
+        standing, units = state.standing(records), np.zeros(len(times), np.int64)
+        features = scorer.features(readings.take(is_open := standing == OPEN))
+        units[is_open] = scorer.units(features, int(is_open.sum()))
+        # Those of the deal at `now`, which an explanation then need not build again.
+        self.features = [values[-1:] for values in features] if is_open[-1] else None
+
+        moves = np.flatnonzero(np.diff(units, prepend=-1) | np.diff(standing, prepend=-1))
+        self._moved, self._standing, self._units = (
+            readings.take(moves),
+            standing[moves],
+            units[moves],
+        )
+        self._times = list(map(time_at, times[moves].tolist()))
+        self._changes = np.diff(np.where(self._units, self._units, np.nan), prepend=np.nan) / UNITS
+        self._causes = [
+            _NEW,
+            *_causes(scorer, records, readings.today, features, is_open, moves[1:]),
+        ]
+
+    def points(self, settings: ScoringSettings) -> list[Point]:
+        found, columns = (
+            [],
+            (self._standing, self._units, messages.points(self._units), self._changes),
+        )
+        for time, cause, standing, units, score, change in zip(
+            self._times, self._causes, *(it.tolist() for it in columns), strict=True
+        ):
+            figures: Any = (units / UNITS, score, settings.grade(score)) if units else [None] * 3
+            moved = change if change == change else None
+            found.append(Point._make((time, _STATUSES[standing], *figures, moved, cause)))
+        return found
+
+    def scores(self, settings: ScoringSettings) -> list[bytes]:
+        """As JSON, with their drivers."""
+        drafts = self._scorer.score(moved := self._moved, moved.table.ids_of(moved.rows))
+        trends = trends_in_turn(self._units, moved.today, settings.trend_points)
+        causes = [messages.cause(**it.model_dump(exclude_unset=True)) for it in self._causes]
+        return drafts.finish(trends, self._times, self._changes, causes)[0]
 
 
 def open_then(scorer: Scorer, past: Past, rows: Indexes, before: float) -> tuple[Indexes, Deals]:
@@ -99,15 +134,38 @@ def _readings(scorer: Scorer, past: Past, deal: Deals, now: float) -> tuple[Deal
     return Deals.of(scorer.state, deal.rows.repeat(len(times)), today, before), times
 
 
-def _tables_changed(scorer: Scorer, drafts: Drafts, moves: Indexes) -> list[str | None]:
-    """For each move, the related table whose features changed, if there is just one."""
-    columns, is_open = scorer.model.card.columns, drafts.probabilities > 0
-    # Only the readings of an open deal have features.
-    places = np.flatnonzero(is_open[moves] & is_open[moves - 1])
+def _causes(
+    scorer: Scorer,
+    records: Records,
+    today: Floats,
+    features: FeatureValues,
+    is_open: Flags,
+    moves: Indexes,
+) -> list[Cause]:
+    """What differs between each of these readings and the one before."""
+    old, new, table = records.values[moves - 1], records.values[moves], scorer.state.schema.deal
+    edited, names = (old != new) & ((old == old) | (new == new)), np.array(records.names)
+    telling = (names != table.id) & (names != table.modified)
+    causes, is_edit = [_TIME] * len(moves), edited.any(axis=1)
+    for move in np.flatnonzero(is_edit):
+        causes[move] = Cause(kind="edit", fields=names[edited[move] & telling].tolist())
+    related = np.flatnonzero(~is_edit & (today[moves] == today[moves - 1]))
+    tables = _tables_changed(scorer, features, is_open, moves[related])
+    for move, name in zip(related, tables, strict=True):
+        causes[move] = Cause(kind="related", table=name)
+    return causes
+
+
+def _tables_changed(
+    scorer: Scorer, features: FeatureValues, is_open: Flags, moves: Indexes
+) -> list[str | None]:
+    """For each move, the related table whose features changed, if there is just one. Only the
+    readings of an open deal have features."""
+    columns, places = scorer.model.card.columns, np.flatnonzero(is_open[moves] & is_open[moves - 1])
     if not (len(places) and columns):
         return [None] * len(moves)
     after = np.cumsum(is_open)[moves[places]] - 1
-    cells = np.array([_comparable(values) for values in drafts.features])
+    cells = np.array([_comparable(values) for values in features])
     old, new = cells[:, after - 1], cells[:, after]
     changed, homes = (
         [set[str]() for _ in moves],

@@ -26,7 +26,7 @@ from oppscore.crm.schema import DEAL
 from oppscore.crm.state import GONE, INCOMPLETE, OPEN, State
 from oppscore.crm.values import DAY, day_of, label, utc
 from oppscore.features import what_if
-from oppscore.features.builder import Deals, FeatureBuilder, fields_read
+from oppscore.features.builder import Deals, FeatureBuilder, FeatureValues, fields_read
 from oppscore.scoring import messages
 from oppscore.scoring.explanation import details
 from oppscore.scoring.model import Model
@@ -213,10 +213,13 @@ class Scoring:
             some = chosen[start : start + CHUNK]
             yield self._finished(some, self._scorer.score(some.deals, some.ids))
 
-    def explain(self, deal: Selection, changes: Mapping[str, Any]) -> Explanation:
-        """`changes` names the deal's fields plainly, and a related record's as `table.field`."""
+    def explain(
+        self, deal: Selection, changes: Mapping[str, Any], features: FeatureValues | None = None
+    ) -> Explanation:
+        """`changes` names the deal's fields plainly, and a related record's as `table.field`.
+        `features` are the unchanged deal's, if those are at hand."""
         if not changes:
-            return self._explain(deal)
+            return self._explain(deal, features)
         edits: dict[str, Any] = {}
         overrides: dict[tuple[str, str], Any] = {}
         for name, value in changes.items():
@@ -242,8 +245,8 @@ class Scoring:
         trends = current_trends(notes, drafts.probabilities, day_of(some.now), least)
         return finished(drafts, some.now, trends, messages.NO_CAUSE)
 
-    def _explain(self, deal: Selection) -> Explanation:
-        deals, drafts = deal.deals, self._scorer.score(deal.deals, deal.ids)
+    def _explain(self, deal: Selection, features: FeatureValues | None = None) -> Explanation:
+        deals, drafts = deal.deals, self._scorer.score(deal.deals, deal.ids, features)
         score = orjson.loads(self._finished(deal, drafts)[0]) | {"cause": None}
         if score["status"] == "scored":
             score |= details(self._scorer, deals, drafts.features)

@@ -95,6 +95,6 @@ def _row(score: "PastScore") -> list[str]:
         f"{score.score:>3} {score.grade}" if score.grade else score.status,
         "" if score.change is None else f"{100 * score.change:+5.1f}",
         score.model,
-        why(score),
+        why(score.cause, score.status),
         f"{100 * top.impact:+.0f} {top.reason}" if top else "",
     ]

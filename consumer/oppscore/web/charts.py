@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from oppscore.app.history import PastScore
 from oppscore.app.moves import Move
+from oppscore.app.recomputed import Point
 from oppscore.scoring.score import GroupImpact
 
 MOST_MARKS = 60
@@ -43,7 +43,7 @@ def by_size(groups: list[GroupImpact], least: float) -> tuple[list[GroupImpact],
     return major, [it for it in groups if abs(it.impact) < least]
 
 
-def timeline(scores: Sequence[PastScore], moves: list[Move], now: datetime) -> Timeline | None:
+def timeline(scores: Sequence[Point], moves: list[Move], now: datetime) -> Timeline | None:
     """A score holds until the next, so the line goes in steps. It breaks while a deal is closed."""
     if all(it.probability is None for it in scores):
         return None

@@ -65,19 +65,18 @@ async def deal(request: Request, overview: Current, id: str) -> Response:
     except UserError as error:  # If the deal itself is at fault, this raises it again.
         view, refusal = overview.deal(id, {}), str(error)
     score = view.explanation
-    id = score.opportunity_id
     return page(
         request,
         "deal",
         400 if refusal else 200,
         view=view,
-        history=(history := overview.history(id, drivers=False)),
-        moves=moves_of(overview.config, history.scores),
+        history=view.curve,
+        moves=moves_of(overview.config, view.curve.points),
         all_moves=request.query_params.get("moves") == "all",
         reasons={it.group: it.reason for it in score.positive + score.negative},
         changes=changes,
         refusal=refusal,
-        crm_url=deal_url(overview.config, id),
+        crm_url=deal_url(overview.config, score.opportunity_id),
     )
 
 

@@ -36,5 +36,5 @@ def details(scorer: Scorer, deal: Deals, found: FeatureValues) -> dict[str, Any]
 def _similar(scorer: Scorer, deal: Rows, group: int) -> Similar:
     model = scorer.model
     near = scorer.neighbours.nearest(deal, np.flatnonzero(model.encoder.group_of == group))
-    deals, wins = np.count_nonzero(near), np.count_nonzero(near & model.sample.won)
+    deals, wins = (int(np.count_nonzero(it)) for it in (near, near & model.sample.won))
     return Similar(deals=deals, win_rate=round(wins / deals, 3))

@@ -65,10 +65,6 @@ class Drafts:
         )  # Piece 0 is empty.
         self._count = 1
 
-    def keep(self, places: Indexes) -> None:
-        self.ids = [self.ids[place] for place in places]
-        self.probabilities, self.rows = self.probabilities[places], self.rows[places]
-
     def add(self, pieces: list[bytes]) -> int:
         """Returns the number of the first."""
         sizes = np.fromiter(map(len, pieces), np.int64, len(pieces))

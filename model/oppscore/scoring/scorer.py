@@ -9,9 +9,9 @@ from oppscore.crm.arrays import Floats, Indexes
 from oppscore.crm.notes import UNITS
 from oppscore.crm.schema import DEAL
 from oppscore.crm.state import INCOMPLETE, LOST, OPEN, WON, State
-from oppscore.features.builder import Deals, FeatureBuilder, fields_read
+from oppscore.features.builder import Deals, FeatureBuilder, FeatureValues, fields_read
 from oppscore.scoring.advice import Adviser
-from oppscore.scoring.messages import Drafts, ScoreWriter
+from oppscore.scoring.messages import Drafts, ScoreWriter, units
 from oppscore.scoring.model import Model
 from oppscore.scoring.neighbours import Neighbours
 from oppscore.scoring.settings import ScoringSettings
@@ -43,8 +43,9 @@ class Scorer:
         self.fields = fields_read(schema, model.card.columns, ((DEAL, n) for n in shown if n))
         self._writer = ScoreWriter(model, settings, self._tables)
 
-    def score(self, deals: Deals, ids: list[str]) -> Drafts:
-        """A draft for each deal. None of them may be gone."""
+    def score(self, deals: Deals, ids: list[str], features: FeatureValues | None = None) -> Drafts:
+        """A draft for each deal. None of them may be gone. `features` are the open ones', if
+        those are at hand."""
         records = deals.table.read(deals.rows, self.state.schema.outcome.fields, deals.before)
         standing, drafts = self.state.standing(records), self._writer.blank(ids)
         stale = ~np.isnan(records.summaries["gap_at"])
@@ -52,22 +53,29 @@ class Scorer:
             if (places := np.flatnonzero(standing == code)).size:
                 self._writer.write_unscored(drafts, places, status, stale[places])
         if (places := np.flatnonzero(standing == OPEN)).size:
-            self._score_open(deals.take(places), drafts, places)
+            self._score_open(deals.take(places), drafts, places, features)
         return drafts
+
+    def features(self, deals: Deals) -> FeatureValues:
+        return FeatureBuilder(self.state, deals, self.fields).features(self.model.card.columns)
+
+    def units(self, features: FeatureValues, size: int) -> Indexes:
+        """Probabilities as scores give them, in `UNITS`."""
+        return units(self.model.rank(self.model.encoder.encode(features, size), 0).probabilities)
 
     def probabilities(self, deals: Deals) -> Floats:
         """Of open deals, as their scores give them."""
-        model, found = self.model, np.empty(len(deals.rows))
+        found = np.empty(len(deals.rows))
         for start in range(0, len(found), CHUNK):
             some = deals.take(own := slice(start, start + CHUNK))
-            values = FeatureBuilder(self.state, some, self.fields).features(model.card.columns)
-            found[own] = model.rank(model.encoder.encode(values, len(some.rows)), 0).probabilities
-        found[:] = np.rint(found * UNITS).clip(1, UNITS - 1) / UNITS
+            found[own] = self.units(self.features(some), len(some.rows)) / UNITS
         return found
 
-    def _score_open(self, deals: Deals, drafts: Drafts, places: Indexes) -> None:
+    def _score_open(
+        self, deals: Deals, drafts: Drafts, places: Indexes, features: FeatureValues | None
+    ) -> None:
         model, builder = self.model, FeatureBuilder(self.state, deals, self.fields)
-        features = drafts.features = builder.features(model.card.columns)
+        features = drafts.features = features or builder.features(model.card.columns)
         rows = model.encoder.encode(features, len(places))
         ranking = model.rank(rows, self._settings.drivers)
         lacks = [~builder.has(table) for table in self._tables]
