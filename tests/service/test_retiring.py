@@ -8,9 +8,10 @@ from typer.testing import CliRunner
 
 from oppscore.cli.app import app
 from oppscore.crm.snapshots import Snapshots
+from oppscore.stream import deal_log
 from oppscore.transport.state import load_state
 from tests import shop
-from tests.service.harness import account, deals, drain, essence, scores, write_config
+from tests.service.harness import account, deals, drain, essence, scores, stored_deals, write_config
 from tests.states import ids_in, record
 
 pytestmark = pytest.mark.broker
@@ -72,13 +73,31 @@ def test_a_reopened_deal_is_scored_with_all_that_was_known(cluster, retire):
     assert not cluster.latest(cluster.topics.outcomes)
 
 
+def test_the_real_clock_frees_a_deleted_deals_blocks(cluster, setup, monkeypatch):
+    def blocks():
+        return b"".join(cluster.latest(cluster.topics.deals).values())
+
+    monkeypatch.setattr(deal_log, "_PERIOD", 10**9)  # So that none ends during the test.
+    cluster.publish([*deals(9), shop.event("patch", "D0", 1, Notes="private")])
+    drain(setup)
+    cluster.publish([shop.event("delete", "D0", 2)])
+    drain(setup)
+    assert b"private" in blocks()
+    before = stored_deals(cluster)
+    monkeypatch.setattr(deal_log, "_PERIOD", 7 * 10**8)
+    drain(setup)
+    assert b"private" not in blocks()
+    assert stored_deals(cluster) == before
+
+
 def test_a_delete_empties_the_record_in_the_outcomes_topic(cluster, retire):
     cluster.publish([shop.event("upsert", "D0", Stage="Won", Notes="private")])
     later = retire()
     assert b"private" in cluster.latest(cluster.topics.outcomes)["D0"]
     cluster.publish([shop.event("delete", "D0", 300)])
     drain(later)
-    for topic in (cluster.topics.outcomes, cluster.topics.deals, cluster.topics.related):
+    for topic in (cluster.topics.outcomes, cluster.topics.related):
         assert b"private" not in b"".join(cluster.latest(topic).values())
+    assert b"private" not in stored_deals(cluster).get("D0", b"")
     assert record(load_state(cluster, shop.SCHEMA), "D0").deleted
     assert scores(cluster) == {}

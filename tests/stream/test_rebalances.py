@@ -76,13 +76,13 @@ class Instance:
 
     def apply(self, events, day, backlog=999):
         results = self.processor.handle(events, now := START + timedelta(days=day), backlog)
-        self._replica.compact(results.state, now, backlog)
+        self._replica.free_blocks(results.state, now.timestamp(), backlog)
         assert {PLACES[id] for id, _ in results.scores} <= self._owned
         self._commit(results, now)
         return results
 
     def _commit(self, results, now=START):
-        messages = list(self._replica.messages(results.state, now))
+        messages = list(self._replica.messages(results.state, now.timestamp()))
         for topic, _, places in messages:
             assert topic == TOPICS.children.name or set(places.values()) <= self._owned
         write(self._logs, messages)
@@ -100,7 +100,7 @@ def as_before_the_upgrade(logs, inputs):
         results.state.related = [it for it in results.state.related if it[0] != CLOSED_DEAL]
         deals, results.state.deals = deal_writes(results), DealWrites()
         write(logs, [(TOPICS.deals.name, deals, PLACES)])
-        write(logs, Replica(CLUSTER, scorer).messages(results.state, START))
+        write(logs, Replica(CLUSTER, scorer).messages(results.state, 0))
         scores.update(results.scores)
         for event in results.follow_ups:
             inputs[PLACES[event.id]].append(event)
@@ -179,6 +179,37 @@ def test_a_deleted_deals_values_are_in_no_block_after_half_a_day():
     assert b"private" not in (stored := b"".join(live_blocks(logs)))
     assert b"public" in stored
     assert not instance.apply([], day=60.9).state
+
+
+def test_a_rescore_that_never_ends_holds_the_old_blocks_for_an_hour_at_most():
+    instance, logs = alone(team.deal("gone", Notes="private"), *map(team.deal, "abcdefgh"))
+    instance.apply([team.event("delete", "gone", 1)], day=60.1)
+    for hours, is_kept in ((0.5, True), (1.1, False)):
+        instance.processor.use(team.model())
+        for _ in range(6):
+            instance.apply([], day=60.5 + hours / 24, backlog=1)
+        assert instance.processor.waiting
+        assert (b"private" in b"".join(live_blocks(logs))) == is_kept
+
+
+def test_old_blocks_that_a_rebalance_brings_are_freed_at_once():
+    logs, theirs = defaultdict(list), {PLACES["gone"]}
+    one, other = (Instance(logs, Random(0)) for _ in "ab")
+    one.take_over(set(PARTITIONS) - theirs, cut_short=False)
+    other.take_over(theirs, cut_short=False)
+    other.apply([team.deal("gone", Notes="private")], day=60)
+    other.apply([team.event("delete", "gone", 1)], day=60)
+    one.apply([team.deal(id) for id in "abcdefgh" if PLACES[id] not in theirs], day=60.6)
+    one._replica.wrote_to({at: len(log) for at, log in logs.items()})
+    one.take_over(set(PARTITIONS), cut_short=False)
+    one.apply([], day=60.6)
+    assert b"private" not in b"".join(live_blocks(logs))
+
+
+def test_blocks_that_hold_nothing_replaced_are_left_alone_however_small(monkeypatch):
+    monkeypatch.setattr(deal_log, "_SPARE_RECORDS", 0)
+    instance, _ = alone(*(team.deal(f"D{n}", Notes="x" * 70_000) for n in range(8)))
+    assert not instance.apply([], day=60).state
 
 
 def test_the_blocks_stay_within_a_few_times_the_size_of_the_deals(monkeypatch):

@@ -29,7 +29,7 @@ def unpacked(*messages):
 
 def test_format_4_is_written_and_read_as_it_is_defined():
     (block,) = packed(deals := [("é", b"ab"), ("D2", None)])
-    assert (block.value, blocks.time_of(block.key)) == (FORMAT_4, 43_200)
+    assert (block.value, blocks.period_of(block.key)) == (FORMAT_4, 43_200)
     assert unpacked((KEY, FORMAT_4)) == deals
 
 

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from pydantic import BaseModel, Field, PrivateAttr
 
 from oppscore.app.published import PublishedScores
-from oppscore.app.recomputed import Life, Point, open_then
+from oppscore.app.recomputed import PastScores, Point, open_then
 from oppscore.app.scoring import Scoring, Selection
 from oppscore.config import Config
 from oppscore.crm.arrays import Floats
@@ -118,15 +118,15 @@ class Recomputed:
 
     def of(self, id: str) -> DealHistory:
         deal = self._scoring.stored(id, self._as_of)
-        scores = self._life(deal).scores(self._config.scoring)
+        scores = self._past_scores(deal).scores(self._config.scoring)
         return DealHistory.of(deal.ids[0], scores, self._notes(deal), recomputed=True)
 
     def curve(self, id: str) -> Curve:
-        life = self._life(deal := self._scoring.stored(id, self._as_of))
-        return Curve(life.points(self._config.scoring), self._notes(deal), True, life.features)
+        found = self._past_scores(deal := self._scoring.stored(id, self._as_of))
+        return Curve(found.points(self._config.scoring), self._notes(deal), True, found.features)
 
-    def _life(self, deal: Selection) -> Life:
-        return Life(self._scorer, self._scoring.past, deal.deals, deal.now)
+    def _past_scores(self, deal: Selection) -> PastScores:
+        return PastScores(self._scorer, self._scoring.past, deal.deals, deal.now)
 
     def _notes(self, deal: Selection) -> list[str]:
         past, model = self._scoring.past, self._scoring.model

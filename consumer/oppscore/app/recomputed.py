@@ -6,7 +6,7 @@ one reading to the next: the day, the deal, or the records that it uses.
 
 from datetime import datetime
 from math import inf
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -45,7 +45,7 @@ class Point(NamedTuple):
     cause: Cause | None
 
 
-class Life:
+class PastScores:
     """Each move of a deal's score up to `now`. `deal` is how it stands then."""
 
     def __init__(self, scorer: Scorer, past: Past, deal: Deals, now: datetime) -> None:
@@ -59,27 +59,19 @@ class Life:
         self.features = [values[-1:] for values in features] if is_open[-1] else None
 
         moves = np.flatnonzero(np.diff(units, prepend=-1) | np.diff(standing, prepend=-1))
-        self._moved, self._standing, self._units = (
-            readings.take(moves),
-            standing[moves],
-            units[moves],
-        )
-        self._times = list(map(time_at, times[moves].tolist()))
+        self._moved, self._times = readings.take(moves), list(map(time_at, times[moves].tolist()))
+        self._standing, self._units = standing[moves], units[moves]
         self._changes = np.diff(np.where(self._units, self._units, np.nan), prepend=np.nan) / UNITS
-        self._causes = [
-            _NEW,
-            *_causes(scorer, records, readings.today, features, is_open, moves[1:]),
-        ]
+        later = _causes(scorer, records, readings.today, features, is_open, moves[1:])
+        self._causes = [_NEW, *later]
 
     def points(self, settings: ScoringSettings) -> list[Point]:
-        found, columns = (
-            [],
-            (self._standing, self._units, messages.points(self._units), self._changes),
-        )
+        columns = self._standing, self._units, messages.points(self._units), self._changes
+        found = []
         for time, cause, standing, units, score, change in zip(
             self._times, self._causes, *(it.tolist() for it in columns), strict=True
         ):
-            figures: Any = (units / UNITS, score, settings.grade(score)) if units else [None] * 3
+            figures = (units / UNITS, score, settings.grade(score)) if units else (None,) * 3
             moved = change if change == change else None
             found.append(Point._make((time, _STATUSES[standing], *figures, moved, cause)))
         return found

@@ -75,17 +75,14 @@ class Replica:
         else:
             self._processor.restore(entity, stored, now)
 
-    def compact(self, writes: Writes, now: datetime, most: int) -> None:
-        """Free old blocks of deals: up to `most` records, and enough more to outrun the writes.
-
-        Those that are only old wait for a rescore to end, since it replaces most of their records.
-        """
-        most, by_age = most + 2 * len(writes.deals), not self._processor.waiting
-        if len(rows := self._log.expire(now, most, writes, by_age=by_age)):
+    def free_blocks(self, writes: Writes, now: float, most: int) -> None:
+        """Up to `most` records, and enough more to outrun the writes. `now` is the wall clock."""
+        most, rescoring = most + 2 * len(writes.deals), bool(self._processor.waiting)
+        if len(rows := self._log.free(now, most, writes, rescoring=rescoring)):
             self._processor.store_again(rows, writes)
 
     def messages(
-        self, writes: Writes, now: datetime
+        self, writes: Writes, now: float
     ) -> Iterator[tuple[str, Iterable[Keyed], Mapping[str, int]]]:
         """A topic's name, some messages for it, and the partition of each key."""
         topics, places = self._topics, self._places

@@ -93,9 +93,6 @@ class Session:
             with suppress(OutageError):
                 self._commit(self._assignment, Routed(), Results())
 
-    def _now(self) -> datetime:
-        return self._setup.as_of or datetime.now(UTC)
-
     def _ask_group(self) -> Assignment | None:
         if self._assignment and time.monotonic() - self._group_asked < _IDLE_SECONDS:
             return self._assignment
@@ -138,7 +135,7 @@ class Session:
         self._committed = {at: committed.get(at, _NO_OFFSET) for at in assignment.partitions}
         self._checkpointed = checkpoint.offsets
         self._reader.assign({at: places[at] for at in self._committed} | self._replica.followed())
-        unmoved, now = self.processor.unmoved, self._now()
+        unmoved, now = self.processor.unmoved, self._setup.as_of or datetime.now(UTC)
         for results in self.processor.catch_up(self._setup.stream.background_batch, now):
             self._commit(assignment, Routed(), results)
             yield False
@@ -176,7 +173,7 @@ class Session:
         backlog = self._setup.stream.background_batch
         results = self.processor.handle(routed.events, as_of or now, backlog, time.monotonic())
         self._router.route_results(routed, results)
-        self._replica.compact(results.state, as_of or now, backlog)
+        self._replica.free_blocks(results.state, time.time(), backlog)
 
         self._commit(assignment, routed, results)
         self._metrics.count(inputs, routed, results, self._router.intake.dropped)
@@ -228,7 +225,7 @@ class Session:
             if records:
                 homes = self._cluster.partitioner(topic).by_key([key for key, _ in records])
                 writer.send(topic.name, records, homes)
-        for messages in self._replica.messages(results.state, self._now()):
+        for messages in self._replica.messages(results.state, time.time()):
             writer.send(*messages)
 
     def _nudge(self, writer: Writer, assignment: Assignment) -> None:

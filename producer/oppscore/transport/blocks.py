@@ -44,8 +44,8 @@ class Lot(NamedTuple):
     blocks: list[tuple[str, slice | None]]
 
 
-def pack(ids: list[str], records: Packed, partitioner: Partitioner, time: int) -> Iterator[Block]:
-    """Each block has a key of its own, which tells its `time`."""
+def pack(ids: list[str], records: Packed, partitioner: Partitioner, period: int) -> Iterator[Block]:
+    """Each block has a key of its own, which has the start of its `period` in seconds."""
     names = Packed.of_strings(ids)
     homes = partitioner.of_packed(names)
     order = order_by(homes)
@@ -57,18 +57,23 @@ def pack(ids: list[str], records: Packed, partitioner: Partitioner, time: int) -
         parts = [it.take(order[start:end]) for it in (names, records)]
         sizes = [it.sizes.astype(_SIZE).data for it in parts]
         value = b"".join([_HEAD.pack(FORMAT, end - start), *sizes, *(it.data.data for it in parts)])
-        key = f'{_KEY_START}{time},"{uuid.uuid4().hex}"]'
+        key = f'{_KEY_START}{period},"{uuid.uuid4().hex}"]'
         yield Block(key, value, int(homes[start]), order[start:end])
 
 
-def time_of(key: str) -> int:
+def period_of(key: str) -> int:
     return int(orjson.loads(key)[1])
+
+
+def state_keys(batch: RecordBatch) -> list[str]:
+    """A compacted topic takes no message without a key."""
+    return list(map(bytes.decode, batch.keys()))  # type: ignore[arg-type]
 
 
 def unpack(batch: RecordBatch) -> Iterator[Lot]:
     """A few thousand records at a time, since a batch of blocks can hold a hundred thousand."""
     ids, records, blocks = list[str](), list[bytes | None](), list[tuple[str, slice | None]]()
-    keys: list[str] = list(map(bytes.decode, batch.keys()))  # type: ignore[arg-type]  # Compacted.
+    keys = state_keys(batch)
     for place, (key, value) in enumerate(zip(keys, batch.values, strict=True), 1):
         if not key.startswith(_KEY_START):
             if key != NUDGE:

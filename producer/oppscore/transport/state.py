@@ -41,9 +41,8 @@ def stored_records(batch: RecordBatch, topics: Topics) -> Iterator[tuple[str, St
     if batch.topic == topics.deals.name:
         yield from ((DEAL, lot.stored) for lot in blocks.unpack(batch))
         return
-    keys: list[str] = list(map(bytes.decode, batch.keys()))  # type: ignore[arg-type]  # Compacted.
     found: dict[str, list[Any]] = defaultdict(list)
-    for key, record in zip(keys, batch.values, strict=True):
+    for key, record in zip(blocks.state_keys(batch), batch.values, strict=True):
         entity, id, *deal = orjson.loads(key) if key.startswith('["') else (DEAL, key)
         if key != NUDGE:
             found[entity].append((id, deal[0] if deal else None, record))
@@ -106,12 +105,13 @@ def _up_to_a_cut(cluster: Cluster, partitions: list[Partition]) -> Iterator[list
 
 
 def _cut(cluster: Cluster, partitions: list[Partition]) -> Offsets:
-    """Offsets that split no transaction. Writers that never all pause may have one split."""
+    """Offsets that split no transaction. If the writers never all pause, one that is just
+    committing may be in for some partitions and out for others."""
     for _ in range(200):
         settled = cluster.admin.settled_ends(partitions)
-        if (ends := cluster.admin.ends(partitions)) == settled:
+        if cluster.admin.ends(partitions) == settled:
             break
-    return ends
+    return settled
 
 
 def _before(cut: Offsets, batch: RecordBatch) -> RecordBatch:
