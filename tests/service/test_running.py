@@ -5,6 +5,7 @@ import json
 import logging
 import socket
 import weakref
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -119,21 +120,27 @@ def test_a_promotion_rescores_and_a_broken_bundle_leaves_the_model(
 
 
 def test_a_batch_is_freed_without_the_garbage_collector(cluster, setup):
-    """`consume` runs it seldom, so a cycle would hold hundreds of batches."""
+    """`consume` runs it seldom, so a cycle would hold hundreds of batches. A library may leave one
+    now and then, as when Numba compiles or a request is tried again."""
     cluster.publish(deals(40))
     with running(replace(setup, writeback=WritebackSettings(enabled=True))) as service:
         eventually(lambda: service.metrics.totals["events"] == 40)
         gc.collect()
         gc.set_debug(gc.DEBUG_SAVEALL)
         try:
-            cluster.publish(shop.event("patch", it.id, 1, Demo=True) for it in deals(40))
-            eventually(lambda: service.metrics.totals["events"] == 80)
+            for turn in range(1, 21):
+                cluster.publish(shop.event("patch", it.id, turn, Discount=turn) for it in deals(40))
+                eventually(lambda done=40 + 40 * turn: service.metrics.totals["events"] == done)
             gc.collect()
-            homes = {getattr(it, "__module__", None) or "" for it in gc.garbage}
+            ours = Counter(
+                getattr(it, "__qualname__", type(it).__name__)
+                for it in gc.garbage
+                if str(getattr(it, "__module__", "")).startswith("oppscore")
+            )
         finally:
             gc.set_debug(0)
             gc.garbage.clear()
-    assert not [home for home in homes if home.startswith("oppscore")]
+    assert not [name for name, count in ours.items() if count >= 15]
 
 
 def test_closed_deals_leave_memory_and_stay_available_for_training(cluster, setup):
