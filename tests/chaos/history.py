@@ -23,7 +23,7 @@ SCHEMA = shop_with(team.SCHEMA, opportunity=_FIELDS, account=_FIELDS, call=_FIEL
 def history(size, seed):
     """Events in arrival order: some late, some twice. A `seq` leaves no ties to arrival."""
     random, deals = Random(seed), max(size // 20, 10)
-    events, patches, merged, normalize = [], Counter(), set(), Intake(SCHEMA).normalize
+    events, patches, merged, normalize = [], Counter(), {}, Intake(SCHEMA).normalize
     deleted, undeleted = {}, {}
     while (number := len(events)) < size:
         if events and random.random() < 0.02:
@@ -37,13 +37,14 @@ def history(size, seed):
             fields[f"mark{patches[id] % MARKS}"] = number
         if into := fields.pop("into", None):
             # As in a CRM, a record is merged once, and both records are still there.
-            if into == id or merged & {id, into} or inf in map(undeleted.get, (id, into)):
+            if into == id or merged.keys() & {id, into} or inf in map(undeleted.get, (id, into)):
                 continue
-            merged.add(id)
+            merged[id] = into
         late = random.random() < 0.1 and op not in ("merge", "delete")
         day = DAYS * number / size - late * random.random()
-        # No CRM moves the stage of a deleted deal, and the scorer would forget it in the end.
-        if op == "patch" and "Stage" in fields and day < undeleted.get(id, -1):
+        # No CRM moves the stage of a deleted deal, under its own id or that of one merged into it,
+        # and the scorer would forget it in the end.
+        if op == "patch" and "Stage" in fields and day < undeleted.get(_survivor(id, merged), -1):
             continue
         if op == "delete":
             deleted[id], undeleted[id] = day, inf
@@ -52,6 +53,12 @@ def history(size, seed):
         said = {"time": shop.START + timedelta(day), "seq": (number,), "into": into}
         events.append(normalize(Event(entity=entity, id=id, op=op, fields=fields, **said)))
     return events
+
+
+def _survivor(id, merged):
+    while id in merged:
+        id = merged[id]
+    return id
 
 
 def _change(random, deals):
