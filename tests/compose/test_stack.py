@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import time
 import uuid
 from contextlib import contextmanager
@@ -19,6 +20,8 @@ from oppscore.simulation.exports import export
 from oppscore.transport.cluster import Cluster
 from oppscore.transport.settings import KafkaSettings
 from tests.broker import free_port
+from tests.connectors.org import Org
+from tests.connectors.salesforce.fake import FakeSalesforce
 
 pytestmark = pytest.mark.compose
 
@@ -126,3 +129,32 @@ def test_the_stack_scores_a_folder_of_exports_and_simulates_nothing(tmp_path):
     assert len(found) == 600
     scored = {id for id, score in found.items() if score["status"] == "scored"}
     assert scored == {deal.id for deal in crm.open_deals()}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only there does a container share loopback.")
+def test_the_stack_goes_from_a_crms_credentials_to_scores_in_it(tmp_path):
+    # The fake listens on loopback, so the two services that call it use the host's network.
+    on_host = {
+        "network_mode": "host",
+        "environment": {
+            "OPPSCORE_BOOTSTRAP_SERVERS": "127.0.0.1:${KAFKA_PORT}",
+            "OPPSCORE_CONNECTION__HTTP_HOST": "127.0.0.1",
+            "OPPSCORE_CONNECTION__WRITE_SECONDS": "1",
+        },
+    }
+    (override := tmp_path / "host.json").write_text(
+        json.dumps({"services": {"setup": on_host, "crm": on_host}})
+    )
+    with FakeSalesforce(org := Org(deals=200)) as fake:
+        settings = {f"OPPSCORE_CONNECTION__{name}": it for name, it in fake.credentials.items()}
+        settings |= {"CRM": "salesforce", "CRM_URL": fake.url}
+        with running("docker-compose.crm.yml", str(override), **settings) as stack:
+            services = ["consumer", "crm", "kafka", "retrain", "web"]
+            assert stack.health() == [(service, "healthy") for service in services]
+            eventually(lambda: stack.open_deals() == len(org.open_deals()))
+            assert not fake.writes
+
+            stack.run("run", "--rm", "crm", "create-fields")
+            os.environ["WRITEBACK"] = "true"
+            stack.run("up", "--wait")
+            eventually(lambda: all(fake.score_field in it.written for it in org.open_deals()))
