@@ -3,6 +3,7 @@
 import json
 import shutil
 import time
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 
@@ -16,6 +17,7 @@ from oppscore.base import UserError
 from oppscore.cli.app import app
 from oppscore.config import load_config
 from oppscore.stream.history import Block
+from oppscore.transport.client import OutageError
 from oppscore.transport.cluster import Cluster
 from oppscore.transport.topics import RETENTION
 from tests import shop
@@ -147,6 +149,11 @@ def test_the_setting_is_the_topics_retention_and_0_keeps_nothing(cluster, setup,
     eventually(lambda: cluster.admin.options(topic.name, RETENTION) == [str(30 * 86_400_000)])
 
 
+def is_gone(cluster, topic):
+    with suppress(OutageError):  # It may go between being listed and being described.
+        return not cluster.admin.descriptions([topic.name])
+
+
 def test_a_topic_that_is_made_again_is_read_from_its_start(cluster, setup, path):
     history = Published(load_config(path))
     for discount in (0, 20):
@@ -156,7 +163,7 @@ def test_a_topic_that_is_made_again_is_read_from_its_start(cluster, setup, path)
         drain(setup)
         history.catch_up()
         cluster.admin.delete([topic := cluster.topics.history])
-        eventually(lambda: not cluster.admin.descriptions([topic.name]))
+        eventually(lambda: is_gone(cluster, topic))
     assert len(history.of("1").scores) == 2
 
 
