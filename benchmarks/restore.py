@@ -8,6 +8,7 @@ import argparse
 import json
 import re
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import closing, contextmanager
@@ -17,8 +18,8 @@ from itertools import product
 from pathlib import Path
 from statistics import median
 
-from benchmarks.offline import COMMAND, ROOT, environment, release
-from benchmarks.workload import NOW, Workload, write_project
+from benchmarks.offline import COMMAND, ROOT, cpu, environment, release
+from benchmarks.workload import NOW, Workload
 from oppscore.crm.arrays import Packed
 from oppscore.crm.events import Event
 from oppscore.crm.schema import DEAL
@@ -150,11 +151,14 @@ def main():
     parser.add_argument("--sides", nargs="+", default=["now", "release"])
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, Broker() as broker:
-        write_project(Path(folder))
+        for side in options.sides:  # Each writes the same model, in a format that it reads.
+            script = "from benchmarks.workload import *; write_project(Path.cwd())"
+            (home := Path(folder, side)).mkdir()
+            cpu([sys.executable, "-c", script], home, ROOT if side == "now" else release())
         for client, side in product(options.clients, options.sides):
             name = f"{side}-{client}"
             kafka = KafkaSettings(bootstrap_servers=broker.address, prefix=name, client=client)
-            start = starter(folder, kafka, ROOT if side == "now" else release())
+            start = starter(Path(folder, side), kafka, ROOT if side == "now" else release())
             with Cluster(kafka.model_copy(update={"client": "confluent-kafka"})) as cluster:
                 fill(cluster, start, options.deals, options.accounts, in_blocks=side == "now")
                 with scorer(start) as running:

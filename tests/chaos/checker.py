@@ -14,15 +14,18 @@ from tests.chaos.history import FED, SCHEMA
 from tests.service.harness import essence, scores
 from tests.states import contents
 
+SHOWN = 10  # Faults of one kind that are printed.
+
 
 def check(cluster, events):
     """How often each promise was broken. Empty if none was."""
     offline = team.offline(events, schema=SCHEMA)
     expected = {id: essence(json.loads(score)) for id, score in offline.items()}
     found = scores(cluster)
-    faults = Counter(
-        {"wrong last score": sum(found.get(id) != expected.get(id) for id in found | expected)}
-    )
+    wrong = [id for id in found | expected if found.get(id) != expected.get(id)]
+    for id in wrong[:SHOWN]:
+        print(f"{id} ended at {found.get(id)}, and offline at {expected.get(id)}")
+    faults = Counter({"wrong last score": len(wrong)})
     state = shop.state_of(*events, schema=SCHEMA)
     faults["wrong record"] = _wrong_records(load_state(cluster, SCHEMA), state)
     faults["wrong copy of a child row"] = _wrong_copies(cluster)
@@ -51,9 +54,13 @@ def _out_of_sequence(cluster):
         before, now = previous.get("probability"), score.get("probability")
         # While its related records arrive, a deal stays new and states no change.
         if previous.get("trend") == "new" and score.get("cause") == {"kind": "new"}:
-            broken += score == previous
+            is_broken = score == previous
         else:
-            broken += score.get("change") != (before and now and round(now - before, 4))
+            is_broken = score.get("change") != (before and now and round(now - before, 4))
+        broken += is_broken
+        if is_broken and broken <= SHOWN:
+            at = f"{message.partition}/{message.offset}, at {message.timestamp}"
+            print(f"The score {at} is {score}, after {previous}")
         last[message.key] = score
     return broken
 

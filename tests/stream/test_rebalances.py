@@ -184,7 +184,7 @@ def test_a_deleted_deals_values_are_in_no_block_after_half_a_day():
 def test_a_rescore_that_never_ends_holds_the_old_blocks_for_an_hour_at_most():
     instance, logs = alone(team.deal("gone", Notes="private"), *map(team.deal, "abcdefgh"))
     instance.apply([team.event("delete", "gone", 1)], day=60.1)
-    for hours, is_kept in ((0.5, True), (1.1, False)):
+    for hours, is_kept in ((0.5, True), (1.6, False)):
         instance.processor.use(team.model())
         for _ in range(6):
             instance.apply([], day=60.5 + hours / 24, backlog=1)

@@ -46,6 +46,7 @@ class DealLog:
         self._numbers, self._records = count(1), 0
         self._by_row = np.zeros(0, np.int64)
         self._last_old: dict[int, int] = {}  # For this period, the last block of an earlier one.
+        self._noticed = 0.0  # When this period was first seen.
 
     def keep(self, partitions: Collection[int]) -> None:
         for key in [key for key, it in self._blocks.items() if it.partition not in partitions]:
@@ -64,7 +65,9 @@ class DealLog:
         """Free the blocks that are due, up to about `most` records. Returns the rows of the deals
         that must be stored again with these writes."""
         is_long, last = self._is_long(), _NO_BLOCK
-        due = _NO_BLOCK if rescoring and now % _PERIOD < _PATIENCE else self._old_until(now)
+        if _period(now) != _period(self._noticed):
+            self._noticed = now
+        due = _NO_BLOCK if rescoring and now < self._noticed + _PATIENCE else self._old_until(now)
         while self._blocks and most > 0:
             key, block = next(iter(self._blocks.items()))
             if not is_long and block.number > due:

@@ -103,7 +103,8 @@ class Service:
         """Only this frame names the session, so that a failure leaves nothing that holds it."""
         with self._session(promotions) as session:
             self._began = True
-            for idle in session.steps(0.05) if until_idle else session.steps():
+            for step, idle in enumerate(session.steps(0.05) if until_idle else session.steps(), 1):
+                _collect_garbage(step)
                 self.metrics.heartbeat = time.monotonic()
                 if deleted := self.metrics.deleted:  # The next `verify` says what was lost.
                     raise OutageError(f"The topic {deleted[0]} was deleted.")
@@ -111,6 +112,12 @@ class Service:
                     session.finish()
                     return
                 promotions.offer(session.processor)
+
+
+def _collect_garbage(step: int) -> None:
+    """kafka-python leaves exceptions in cycles, and their frames hold whole batches. Between
+    batches few objects are young, so this is quick. Older ones get a look now and then."""
+    gc.collect(0 if step % 50 else 1 if step % 1000 else 2)
 
 
 @contextmanager
