@@ -120,8 +120,8 @@ def test_a_promotion_rescores_and_a_broken_bundle_leaves_the_model(
 
 
 def test_a_batch_is_freed_without_the_garbage_collector(cluster, setup):
-    """`consume` runs it seldom, so a cycle would hold hundreds of batches. A library may leave one
-    now and then, as when Numba compiles or a request is tried again."""
+    """A cycle holds its batch until a collection reaches it. A library may leave one now and then,
+    as when Numba compiles or a request is tried again."""
     cluster.publish(deals(40))
     with running(replace(setup, writeback=WritebackSettings(enabled=True))) as service:
         eventually(lambda: service.metrics.totals["events"] == 40)

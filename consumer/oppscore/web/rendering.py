@@ -76,8 +76,8 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-# Each call of a macro copies the globals, so Jinja's own, which no page uses, are left out.
-_templates.globals = {"link": link, "charts": charts, "range": range, "dict": dict}
+# Each call of a macro copies the globals, so they are only those that pages use.
+_templates.globals = {"link": link, "charts": charts, "dict": dict}
 _templates.filters |= {it.__name__: it for it in (day, points, percent, count, with_code)}
 _templates.filters |= {
     "short": abbreviated,

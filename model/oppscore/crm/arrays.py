@@ -145,7 +145,7 @@ def gather(data: NDArray[Any], starts: Indexes, sizes: Indexes) -> Packed:
 
 
 def whole_days(seconds: Floats) -> Floats:
-    """`seconds // DAY`, ten times as fast."""
+    """`seconds // DAY`, without the slow floor division of floats."""
     return np.floor(seconds / DAY)
 
 

@@ -21,7 +21,7 @@ class Partitioner:
         return (hashed & 0x7FFFFFFF) % self.partitions
 
     def of(self, keys: Sequence[str]) -> list[int]:
-        """The same for many keys, a hundred times as fast."""
+        """The same for many keys, in one compiled loop."""
         if len(keys) < _FEW:
             return list(map(self.__getitem__, keys))
         places: list[int] = self.of_packed(Packed.of_strings(keys)).tolist()
