@@ -22,11 +22,14 @@ class SplitWriter:
         self._held.append(arguments)
 
     def commit(self, offsets, assignment):
-        sent = (it for topic, it, _ in self._held if not topic.endswith(".checkpoints"))
-        only_nudges = {key for records in sent for key, _ in records} <= {NUDGE}
+        # A checkpoint holds offsets too, and a group that has none yet resumes from it.
+        parts = {"offsets": [], "output": []}
+        for sent in self._held:
+            parts["offsets" if sent[0].endswith(".checkpoints") else "output"].append(sent)
+        only_nudges = {key for _, records, _ in parts["output"] for key, _ in records} <= {NUDGE}
         for part in ("offsets", "output") if self._first == "offsets" else ("output", "offsets"):
             self._writer.begin()
-            for arguments in self._held if part == "output" else ():
+            for arguments in parts[part]:
                 self._writer.send(*arguments)
             # The transport commits nothing without an offset.
             self._writer.commit(
